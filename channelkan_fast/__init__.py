@@ -1,0 +1,26 @@
+"""Fast MIMO-OFDM channel prediction with ChannelKAN."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .config import Config
+from .errors import BackendError, InputError
+
+if TYPE_CHECKING:
+    from . import ops
+    from .model import ChannelKAN
+    from .predictor import Predictor
+
+__version__ = "0.1.0"
+__all__ = ["BackendError", "ChannelKAN", "Config", "InputError", "Predictor", "ops"]
+
+# These need torch, which takes seconds to import; `channelkan --help` must not wait for it.
+_LAZY_NAMES = {"ChannelKAN": "model", "Predictor": "predictor"}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return import_module(".ops", __name__)
+    if name in _LAZY_NAMES:
+        return getattr(import_module(f".{_LAZY_NAMES[name]}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,117 @@
+"""The model's shape: sizes, presets and ablation switches."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from itertools import pairwise
+from typing import Any, Literal
+
+from . import limits
+from .errors import InputError
+from .limits import checked_size
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "array": {},
+    "paper": {"channels": (64, 64), "fusion": "dense", "prior": False},
+}
+
+
+def forecast_order(history: int, horizon: int) -> int:
+    """The order of the `ar` forecast: 10 for a history of 16 and a horizon of 4."""
+    if history <= horizon:
+        raise InputError(
+            f"the history is too short: the ar forecast of {horizon} steps needs at least "
+            f"{horizon + 1} snapshots, not {history}"
+        )
+    # The cap bounds the solves, whose cost is cubic in the order.
+    return max(1, min(5 * (history - horizon) // 6, 16))
+
+
+def checked_keep(keep: object) -> tuple[int, ...]:
+    """Returns the bins kept at each scale as a tuple, or raises."""
+    if not isinstance(keep, Sequence):
+        raise InputError(f"keep must be a sequence of bin counts, not {keep!r}")
+    checked_size("the number of scales in keep", len(keep), limits.MAX_SCALES)
+    return tuple([checked_size("each keep", count, 2**31 - 1) for count in keep])
+
+
+@dataclass(frozen=True)
+class Config:
+    """Sizes and switches of a `ChannelKAN`. The defaults are the `array` preset.
+
+    >>> Config.preset("paper", subcarriers=72).channels
+    (64, 64)
+    """
+
+    history: int = 16
+    horizon: int = 4
+    subcarriers: int = 48
+    keep: tuple[int, ...] = (2, 4, 9)
+    channels: tuple[int, ...] = (32, 32)
+    degree: int = 4
+    fusion: Literal["dense", "tap"] = "tap"
+    prior: bool = True
+    # The ablations of the paper's Table II: False removes that part.
+    multi_scale: bool = True
+    cnn_kan: bool = True
+    dual_domain: bool = True
+    kan: bool = True
+    # Confines the CNN to one time step, as the paper's prose has it.
+    cnn_per_step: bool = False
+
+    @classmethod
+    def preset(cls, name: str = "array", **changes: Any) -> "Config":
+        """The preset `array` or `paper`, with any fields changed."""
+        if name not in PRESETS:
+            raise InputError(f"unknown preset {name!r}: choose {' or '.join(PRESETS)}")
+        return cls(**(PRESETS[name] | changes))
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.channels, Sequence):
+            raise InputError(f"channels must be a sequence of widths, not {self.channels!r}")
+        checked_size("the number of hidden layers", len(self.channels), limits.MAX_LAYERS, least=0)
+        checked = {
+            "history": checked_size("history", self.history, limits.MAX_HISTORY),
+            "horizon": checked_size("horizon", self.horizon, limits.MAX_HORIZON),
+            "subcarriers": checked_size("subcarriers", self.subcarriers, limits.MAX_SUBCARRIERS),
+            "degree": checked_size("degree", self.degree, limits.MAX_DEGREE),
+            "keep": checked_keep(self.keep),
+            "channels": tuple(
+                checked_size("each width in channels", width, limits.MAX_CHANNELS)
+                for width in self.channels
+            ),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        for field in fields(self):
+            if field.type is bool and not isinstance(getattr(self, field.name), bool):
+                raise InputError(f"{field.name} must be True or False")
+        if self.fusion not in ("dense", "tap"):
+            raise InputError(f"fusion must be 'dense' or 'tap', not {self.fusion!r}")
+        if self.prior:
+            forecast_order(self.history, self.horizon)
+        if (count := math.prod(self.fusion_shape)) > limits.MAX_PARAMETERS:
+            raise InputError(
+                f"the dense fusion would have {count:,} weights at {self.subcarriers} subcarriers, "
+                f"and the limit is {limits.MAX_PARAMETERS:,}: use fusion='tap' (the array preset), "
+                "whose cost is linear in the subcarriers"
+            )
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        """The names of the branches."""
+        return ("frequency", "delay") if self.dual_domain else ("frequency",)
+
+    @property
+    def conv_widths(self) -> list[tuple[int, int]]:
+        """The input and output channels of each convolution in a branch."""
+        ends = 2 if self.cnn_per_step else 2 * self.history
+        return list(pairwise((ends, *self.channels, ends))) if self.cnn_kan else []
+
+    @property
+    def fusion_shape(self) -> tuple[int, ...]:
+        """The shape of `fusion.weight`."""
+        branches, rows_in, rows_out = len(self.domains), 2 * self.history, 2 * self.horizon
+        if self.fusion == "tap":
+            return (branches, rows_out, rows_in)
+        return (rows_out * self.subcarriers, branches * rows_in * self.subcarriers)

@@ -1,0 +1,28 @@
+"""The array forecast, `ar`."""
+
+import torch
+from torch import Tensor
+
+from .. import limits, reference
+from ..config import forecast_order
+from ..shapes import check_history
+from .backends import resolve
+from .registry import register
+
+# Complex numbers travel as a last axis of 2, which torch.compile handles without a fall-back.
+_fused = register(
+    "ar_forecast(Tensor history, int horizon, int order, str backend) -> Tensor",
+    fake=lambda h, horizon, order: h.new_empty((*h.shape[:-3], horizon, *h.shape[-2:])),
+)
+
+
+def ar_forecast(history: Tensor, horizon: int, *, backend: str = "auto") -> Tensor:
+    """Forecasts complex `[..., A, horizon, K]` from `[..., A, T, K]`, with no weights or gradient."""
+    check_history(history)
+    horizon = limits.checked_size("horizon", horizon, limits.MAX_HORIZON)
+    order = forecast_order(history.shape[-2], horizon)
+    backend = resolve(backend, history.device, history.dtype)
+    if backend == "reference":
+        return reference.ar_forecast(history, horizon)
+    pairs = torch.view_as_real(history.detach().resolve_conj())
+    return torch.view_as_complex(_fused(pairs, horizon, order, backend))

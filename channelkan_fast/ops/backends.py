@@ -1,0 +1,81 @@
+"""Choosing a back end for a call, and reaching its kernels."""
+
+import functools
+import os
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import BackendError, InputError
+
+BACKENDS = ("auto", "native", "triton", "reference")
+TRITON_INSTALLED = find_spec("triton") is not None
+TRITON_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+
+_KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.complex64)
+_KERNEL_PACKAGES = {"native": "cpu", "triton": "gpu"}
+
+
+def checked_backend(backend: str) -> str:
+    if backend not in BACKENDS:
+        raise InputError(f"unknown back end {backend!r}: choose from {', '.join(BACKENDS)}")
+    return backend
+
+
+def resolve(backend: str, device: torch.device, dtype: torch.dtype) -> str:
+    """The back end that serves such a tensor. One that is named and can't serve it raises."""
+    kind = device.type
+    if checked_backend(backend) == "auto":
+        if dtype in _KERNEL_DTYPES and kind == "cpu":
+            return "native"
+        if dtype in _KERNEL_DTYPES and kind == "cuda" and TRITON_INSTALLED:
+            return "triton"
+        return "reference"
+    if backend != "reference" and dtype not in _KERNEL_DTYPES:
+        raise BackendError(f"the {backend} back end doesn't take {dtype}: use backend='reference'")
+    if backend == "native" and kind != "cpu":
+        raise BackendError(f"the native back end takes CPU tensors, not tensors on {device}")
+    if backend == "triton" and not TRITON_INSTALLED:
+        raise BackendError("the triton back end needs Triton, which isn't installed")
+    if backend == "triton" and kind != "cuda" and not (kind == "cpu" and TRITON_INTERPRETED):
+        raise BackendError(
+            f"the triton back end takes CUDA tensors, not tensors on {device} "
+            "(or CPU tensors, with TRITON_INTERPRET=1 set before the import)"
+        )
+    return backend
+
+
+def choose(backend: str, x: Tensor, *weights: Tensor | None) -> str:
+    """`resolve` for an op on real tensors, after checking that they can work together."""
+    device = x.device
+    for tensor in (x, *weights):
+        if tensor is None:
+            continue
+        if not tensor.is_floating_point():
+            raise InputError(f"expected a real floating-point tensor, not {tensor.dtype}")
+        if tensor.device != device:
+            raise InputError(f"the input is on {device}, but the weights are on {tensor.device}")
+    return resolve(backend, device, x.dtype)
+
+
+@functools.cache
+def kernels(backend: str) -> Any:
+    """The package with a back end's launchers. Both packages use the same names."""
+    return import_module(f"channelkan_fast.kernels.{_KERNEL_PACKAGES[backend]}")
+
+
+def run_reference(function: Callable[..., Tensor], x: Tensor, *arguments: Any) -> Tensor:
+    """Runs a reference function as the kernels run: in fp32 or better, returning `x`'s dtype."""
+    dtype = torch.promote_types(x.dtype, torch.float32)
+
+    def widen(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [widen(item) for item in value]
+        return value.to(dtype) if isinstance(value, Tensor) else value
+
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        return function(widen(x), *widen(arguments)).to(x.dtype)

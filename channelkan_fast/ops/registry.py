@@ -1,0 +1,69 @@
+"""Registers kernel launchers as torch ops in the `channelkan` namespace."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .backends import kernels
+
+_LIBRARY = torch.library.Library("channelkan", "DEF")
+
+
+def _contiguous(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.contiguous()
+    return [_contiguous(item) for item in value] if isinstance(value, list) else value
+
+
+def _refuse_double_backward(ctx: Any, *grads: Tensor) -> None:
+    raise RuntimeError("the fused ops have no second derivative: use backend='reference'")
+
+
+def register(
+    schema: str,
+    fake: Callable[..., Any],
+    save: Callable[..., None] | None = None,
+    backward: Callable[..., Any] = _refuse_double_backward,
+) -> Callable[..., Any]:
+    """Defines an op that calls the launcher of the same name, with contiguous tensors.
+
+    The schema's last argument names the back end; `fake` and the launcher don't receive it.
+    """
+    name = schema.partition("(")[0]
+
+    def launch(*arguments: Any) -> Any:
+        return getattr(kernels(arguments[-1]), name)(*map(_contiguous, arguments[:-1]))
+
+    _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _LIBRARY.impl(name, launch, "CompositeExplicitAutograd")
+    op = getattr(torch.ops.channelkan, name).default
+    torch.library.register_fake(op, lambda *arguments: fake(*arguments[:-1]), lib=_LIBRARY)
+    torch.library.register_autograd(op, backward, setup_context=save, lib=_LIBRARY)
+    return op
+
+
+def empty_like(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Contiguous stand-ins, as the launchers return whatever the strides of their inputs."""
+    return tuple(tensor.new_empty(tensor.shape) for tensor in tensors)
+
+
+def register_layer(
+    name: str, options: str = "", fake: Callable[..., Tensor] = lambda x, *_: x.new_empty(x.shape)
+) -> Callable[..., Tensor]:
+    """Defines `name(x, weight, *options, backend)` and its backward op, which recomputes from both."""
+    arguments = f"Tensor x, Tensor weight, {options}str backend"
+    backward_op = register(
+        f"{name}_backward(Tensor grad, {arguments}) -> (Tensor, Tensor)",
+        fake=lambda grad, x, weight, *_: empty_like(x, weight),
+    )
+
+    def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[:2])
+        ctx.options = inputs[2:]
+
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return backward_op(grad, *ctx.saved_tensors, *ctx.options) + (None,) * len(ctx.options)
+
+    return register(f"{name}({arguments}) -> Tensor", fake, save, backward)

@@ -1,0 +1,111 @@
+"""`Predictor`: inference with packed weights, on a window or one snapshot at a time."""
+
+import threading
+from typing import Any
+
+import torch
+
+from .checkpoint import SHIPPED_MODEL, PathLike
+from .config import Config
+from .engines import Engine, Plan
+from .errors import BackendError, InputError
+from .model import ChannelKAN
+from .ops.backends import resolve
+from .shapes import check_history, check_snapshot
+
+PRECISIONS = ("fp32", "bf16")
+
+
+def _checked_device(name: str | torch.device) -> torch.device:
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise InputError(f"unknown device {name!r}: use 'cpu', 'cuda' or 'cuda:N'") from error
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise BackendError(f"no device {device}: torch sees {torch.cuda.device_count()} GPUs")
+    return device
+
+
+def _make_engine(plan: Plan, device: torch.device, backend: str) -> Engine:
+    if backend == "native":
+        from .engines.native import NativeEngine
+
+        return NativeEngine(plan)
+    if backend == "triton":
+        from .engines.triton import TritonEngine
+
+        return TritonEngine(plan, device)
+    from .engines.ops import OpsEngine
+
+    if plan.precision != "fp32":
+        raise BackendError(f"the reference back end has no {plan.precision} precision")
+    return OpsEngine(plan, device, backend)
+
+
+class Predictor:
+    """Predicts complex `[..., A, P, K]` from complex `[..., A, T, K]`, in the input's units.
+
+    `model` is a `ChannelKAN` (its weights are copied), a checkpoint's path, `uma-array` (the
+    shipped weights) or `ar` (the forecast alone, with the sizes in `config`). NumPy, torch or CuPy
+    arrays go in, and the same kind comes out. Several threads may call one predictor at once.
+
+    >>> import numpy as np
+    >>> Predictor("ar")(np.ones((32, 16, 48), np.complex64)).shape
+    (32, 4, 48)
+    """
+
+    def __init__(
+        self,
+        model: ChannelKAN | PathLike = SHIPPED_MODEL,
+        device: str | torch.device = "cpu",
+        precision: str = "fp32",
+        backend: str = "auto",
+        *,
+        config: Config | None = None,
+    ) -> None:
+        if precision not in PRECISIONS:
+            raise InputError(f"unknown precision {precision!r}: choose {' or '.join(PRECISIONS)}")
+        self.device, self.precision = _checked_device(device), precision
+        self.backend = resolve(backend, self.device, torch.float32)
+        if model == "ar":
+            sizes = config or Config()
+            plan = Plan(Config(sizes.history, sizes.horizon, sizes.subcarriers), None, precision)
+        elif config is not None:
+            raise InputError("config gives the sizes for 'ar' alone: a model has its own")
+        else:
+            if not isinstance(model, ChannelKAN):
+                model = ChannelKAN.load(model)
+            plan = Plan(model.config, dict(model.state_dict()), precision)
+        self.config = plan.config
+        self._engine = _make_engine(plan, self.device, self.backend)
+        self._stream_lock = threading.Lock()
+        self.reset()
+
+    def __call__(self, history: Any) -> Any:
+        check_history(history, self.config.history, self.config.subcarriers)
+        engine = self._engine
+        return engine.hand_back(engine.predict(engine.adopt(history)), history)
+
+    def step(self, snapshot: Any) -> Any | None:
+        """Takes the next snapshot `[..., A, K]`. Returns None until T are in, then a prediction."""
+        check_snapshot(snapshot, self.config.subcarriers)
+        engine = self._engine
+        with self._stream_lock:
+            if self._snapshots and snapshot.shape != self._snapshot_shape:
+                raise InputError(
+                    f"the snapshot has the shape {tuple(snapshot.shape)}, but the stream began with "
+                    f"{tuple(self._snapshot_shape)}: call reset() to start another"
+                )
+            self._window = engine.slide(self._window, engine.adopt(snapshot))
+            self._snapshot_shape = snapshot.shape
+            self._snapshots += 1
+            if self._snapshots < self.config.history:
+                return None
+            return engine.hand_back(engine.predict(self._window), snapshot)
+
+    def reset(self) -> None:
+        """Forgets the snapshots that `step` has taken."""
+        with self._stream_lock:
+            self._window: Any = None
+            self._snapshots: int = 0
+            self._snapshot_shape: tuple[int, ...] = ()
