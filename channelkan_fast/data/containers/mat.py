@@ -1,0 +1,63 @@
+"""MATLAB's formats before v7.3, which hold at most 2 GB in a variable and are loaded whole."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.io
+
+from ...errors import InputError
+from ..variable import Variable, type_name
+
+
+def variables(path: Path) -> Iterator[Variable]:
+    with path.open("rb") as file:
+        if scipy.io.matlab.matfile_version(file)[0] == 2:
+            raise InputError(f"{path} is damaged or cut off: it has a v7.3 header but no data")
+        listing = scipy.io.whosmat(file)
+    for name, shape, matlab_class in listing:
+        if matlab_class in ("cell", "struct"):
+            yield from _members(path, name, _load(path, name))
+        else:
+            yield _unloaded(path, name, shape, matlab_class)
+
+
+def _load(path: Path, name: str) -> np.ndarray:
+    with path.open("rb") as file:
+        return np.asarray(scipy.io.loadmat(file, variable_names=[name])[name])
+
+
+def _unloaded(path: Path, name: str, shape: tuple[int, ...], matlab_class: str) -> Variable:
+    values = cache(lambda: _load(path, name))
+    return Variable(
+        path,
+        name,
+        shape,
+        matlab_class,
+        lambda: values().dtype,
+        lambda box: values()[box],
+        from_matlab=True,
+    )
+
+
+def _members(path: Path, name: str, value: Any) -> Iterator[Variable]:
+    """A struct's fields, or a cell array, stacked if it holds arrays of one shape."""
+    array = np.asarray(value)
+    if array.dtype.names and array.size == 1:
+        for field in array.dtype.names:
+            yield from _members(path, f"{name}/{field}", array[field].item())
+    elif array.dtype == object and _holds_like_arrays(array):
+        stacked = np.stack(list(array.flat))
+        stacked = stacked.reshape(array.squeeze().shape + stacked.shape[1:])
+        variable = Variable.held(path, name, stacked, from_matlab=True)
+        yield replace(variable, type_name=f"cells of {type_name(stacked.dtype)}")
+    else:
+        yield Variable.held(path, name, array, from_matlab=True)
+
+
+def _holds_like_arrays(cells: np.ndarray) -> bool:
+    numeric = all(isinstance(cell, np.ndarray) and cell.dtype.kind in "cfiu" for cell in cells.flat)
+    return numeric and len({cell.shape for cell in cells.flat}) == 1

@@ -1,0 +1,60 @@
+"""NumPy's files. Nothing is unpickled: an array of objects is listed, and can't be read."""
+
+import zipfile
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from ...errors import InputError
+from ..variable import Variable, plain_chunks, type_name
+
+
+def variables(path: Path) -> Iterator[Variable]:
+    if path.suffix.lower() == ".npy":
+        yield _mapped(path)
+        return
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.namelist():
+            if member.endswith(".npy"):
+                with archive.open(member) as file:
+                    shape, _, dtype = _header(file)
+                yield _archived(path, member.removesuffix(".npy"), shape, dtype)
+
+
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    if np.lib.format.read_magic(file) == (1, 0):
+        return np.lib.format.read_array_header_1_0(file)
+    return np.lib.format.read_array_header_2_0(file)
+
+
+def _mapped(path: Path) -> Variable:
+    with path.open("rb") as file:
+        shape, column_major, dtype = _header(file)
+    if dtype.hasobject:
+        raise InputError(
+            f"{path} holds pickled Python objects, which are never loaded: save a plain array"
+        )
+    offset = np.load(path, mmap_mode="r").offset
+    return Variable(
+        path,
+        "",
+        shape,
+        type_name(dtype),
+        lambda: dtype,
+        # A new mapping for each read, so that the pages already read don't stay resident.
+        lambda box: np.load(path, mmap_mode="r")[box],
+        plain_chunks(shape, column_major),
+        offset if dtype == np.complex64 and not column_major else None,
+    )
+
+
+def _archived(path: Path, name: str, shape: tuple[int, ...], dtype: np.dtype) -> Variable:
+    @cache
+    def values() -> np.ndarray:
+        with np.load(path) as archive:
+            return archive[name]
+
+    return Variable(path, name, shape, type_name(dtype), lambda: dtype, lambda box: values()[box])

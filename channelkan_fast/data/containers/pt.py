@@ -1,0 +1,60 @@
+"""PyTorch's files: tensors, alone or in dicts and lists. No other object is ever unpickled."""
+
+import pickle
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...errors import InputError
+from ..boxes import Box
+from ..variable import Variable, plain_chunks
+
+
+def variables(path: Path) -> Iterator[Variable]:
+    mappable = zipfile.is_zipfile(path)  # torch's older format can only be loaded whole
+
+    def load() -> dict[str, torch.Tensor]:
+        try:
+            saved = torch.load(path, map_location="cpu", weights_only=True, mmap=mappable)
+        except pickle.UnpicklingError as error:
+            raise InputError(
+                f"{path} is damaged or holds pickled objects other than tensors, which are never "
+                "loaded: save the tensor alone with torch.save"
+            ) from error
+        return dict(_tensors(saved, ()))
+
+    loaded = load()
+    for name, tensor in loaded.items():
+        # A new mapping for each read, so that the pages already read don't stay resident.
+        yield _variable(path, name, tensor, load if mappable else lambda: loaded, mappable)
+
+
+def _tensors(saved: Any, keys: tuple[str, ...]) -> Iterator[tuple[str, torch.Tensor]]:
+    if isinstance(saved, torch.Tensor):
+        yield "/".join(keys), saved
+    elif isinstance(saved, dict | list | tuple):
+        for key, item in saved.items() if isinstance(saved, dict) else enumerate(saved):
+            yield from _tensors(item, (*keys, str(key)))
+
+
+def _variable(
+    path: Path,
+    name: str,
+    tensor: torch.Tensor,
+    load: Callable[[], dict[str, torch.Tensor]],
+    mappable: bool,
+) -> Variable:
+    wanted = torch.complex64 if tensor.is_complex() else torch.float32
+
+    def fetch(box: Box) -> np.ndarray:
+        return load()[name][box].to(wanted).numpy(force=True)
+
+    shape, dtype = tuple(tensor.shape), torch.empty(0, dtype=wanted).numpy().dtype
+    column_major = tensor.dim() > 1 and tensor.stride(0) < tensor.stride(-1)
+    chunks = plain_chunks(shape, column_major) if mappable else None
+    kind = str(tensor.dtype).removeprefix("torch.")
+    return Variable(path, name, shape, kind, lambda: dtype, fetch, chunks)

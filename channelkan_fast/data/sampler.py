@@ -1,0 +1,39 @@
+"""`Sampler`: training batches that depend on the seed and the step alone."""
+
+import numpy as np
+
+from ..errors import InputError
+from .dataset import Dataset
+
+
+class Sampler:
+    """Draws `size` samples at each step: whole users, or with `links` one link of each.
+
+    A run can resume at any step, and gets the same batches from memory as from disk.
+    """
+
+    def __init__(self, dataset: Dataset, size: int, seed: int, links: bool = False) -> None:
+        self.dataset, self.size, self.seed, self.links = dataset, size, seed, links
+        # The targets' power isn't needed, but finding it refuses their NaN before training starts.
+        self._power, *_ = [tracks.power for tracks in dataset.sources]
+
+    def batch(self, step: int, rank: int = 0, ranks: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """One rank's share of a step's history and target, as new arrays `[B, A or 1, T or P, K]`.
+
+        Both are scaled so that the history of the whole user has a mean power of 1.
+        """
+        if self.size % ranks:
+            raise InputError(f"a batch of {self.size} can't be shared evenly by {ranks} processes")
+        dataset, share = self.dataset, self.size // ranks
+        own = slice(rank * share, (rank + 1) * share)
+        random = np.random.default_rng([self.seed, step])
+        samples = random.choice(len(dataset), self.size, replace=len(dataset) < self.size)[own]
+        antennas = random.integers(dataset.antennas, size=self.size)[own] if self.links else None
+        users, starts = dataset.locate(samples)
+        power = self._power[users[:, None], starts[:, None] + np.arange(dataset.history)].mean(1)
+        gain = (np.where(power > 0, power, 1) ** -0.5).astype(np.float32)[:, None, None, None]
+        history, target = dataset.take(samples, antennas)
+        for channel in (history, target):
+            parts = channel.view(np.float32)
+            parts *= gain
+        return history, target

@@ -1,0 +1,226 @@
+"""A stored array seen as complex64 `[user, antenna, time, subcarrier]`, in bounded memory."""
+
+import math
+import os
+import tempfile
+import weakref
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from .. import limits
+from ..errors import InputError
+from .boxes import Box, boxes
+from .console import track
+from .layout import Layout, parse_subcarriers
+from .paths import check_room, reserve
+from .variable import Variable, join_parts
+
+# All in complex values, of 8 bytes each.
+BLOCK_SIZE = 2**21  # handed to a caller at a time
+SLAB_SIZE = 2**22  # read from a container at a time
+MEMORY_SIZE = 2**25  # the largest array that is unpacked to memory and not to a scratch file
+
+MAX_SAMPLES = 2**31
+
+Store = Callable[[], np.ndarray]
+
+
+class Tracks:
+    """Each user's snapshots `steps` of a variable, at the chosen subcarriers.
+
+    MATLAB's chunks hold a few values of every user, so one user can't be read without inflating
+    the whole file. Such a file is unpacked once, chunk by chunk, into a store in user order.
+    """
+
+    def __init__(
+        self, variable: Variable, layout: Layout, steps: range, subcarriers: str | None = None
+    ) -> None:
+        self.variable, self.layout, self.steps = variable, layout, steps
+        count = layout.sizes("subcarrier")[0]
+        self._chosen = None if subcarriers is None else parse_subcarriers(subcarriers, count)
+        self.user_shape = layout.sizes("sample")
+        self.users = math.prod(self.user_shape)
+        self.antennas = math.prod(layout.sizes("antenna"))
+        self.subcarriers = count if self._chosen is None else len(self._chosen)
+        for name, size, most in [
+            ("antennas", self.antennas, limits.MAX_ANTENNAS),
+            ("subcarriers", self.subcarriers, limits.MAX_SUBCARRIERS),
+            ("snapshots over all samples", self.users * len(steps), MAX_SAMPLES),
+        ]:
+            if size > most:
+                raise InputError(
+                    f"{variable} has {size:,} {name} when read as {layout}, and the limit is "
+                    f"{most:,}: check --axes"
+                )
+        self.shape = (self.users, self.antennas, len(steps), self.subcarriers)
+        self._order = layout.order[: -1 if layout.sizes("complex") else None]
+        # The same array with its sample and antenna axes kept apart.
+        self.grid = self.user_shape + layout.sizes("antenna") + self.shape[2:]
+        chunks = (variable.chunks or ()) + (1,) * len(layout.shape)
+        self._chunks = tuple(chunks[axis] for axis in self._order)
+        self._store = self._mapped()
+        self._checked = False
+
+    def read_box(self, box: Box) -> np.ndarray:
+        """A box of `grid`, straight from the container: any complex type, in any memory order."""
+        steps = self.steps[box[-2]]
+        sides = [*box[:-2], slice(steps.start, steps.stop), box[-1], slice(None)]
+        if self._chosen is not None:
+            chosen = self._chosen[box[-1]]
+            sides[-2] = slice(chosen.min(), chosen.max() + 1)
+        stored = [sides[self.layout.order.index(axis)] for axis in range(len(self.variable.shape))]
+        with np.errstate(over="ignore"):  # reported as Inf, with its place
+            values = self.variable.read(tuple(stored))
+            values = values.reshape(values.shape + (1,) * (len(self.layout.shape) - values.ndim))
+            values = values.transpose(self.layout.order)
+            if self.layout.sizes("complex"):
+                values = join_parts(values[..., 0], values[..., 1])
+            values = values.astype(np.complex64, copy=False)
+        return values if self._chosen is None else values[..., chosen - chosen.min()]
+
+    def prepare(self, in_order: bool) -> None:
+        """Unpacks the variable, unless it is large and can be read as it is stored."""
+        if self._store is None and not (in_order and self._streams):
+            self._store = self._unpack()
+            self._checked = True
+
+    def take(
+        self, users: np.ndarray, starts: np.ndarray, steps: int, antennas: np.ndarray | None = None
+    ) -> np.ndarray:
+        """A new array `[n, A, steps, K]`; with `antennas`, one link of each, `[n, 1, steps, K]`."""
+        if self._store is None and len(users):
+            values, first_user, first_step = self._covering(users, starts, steps)
+        else:
+            self.prepare(in_order=False)
+            values, first_user, first_step = self._store(), 0, 0  # type: ignore[misc]
+        user, antenna, step, subcarrier = values.strides
+        windows = as_strided(
+            values,
+            (len(values), values.shape[2] - steps + 1, self.antennas, steps, self.subcarriers),
+            (user, step, antenna, step, subcarrier),
+            writeable=False,
+        )
+        index = (users - first_user, starts - first_step)
+        taken = windows[index] if antennas is None else windows[(*index, antennas)][:, None]
+        taken = np.ascontiguousarray(taken)
+        if not self._checked and (bad := _first_not_finite(taken)):
+            raise self._not_finite(users[bad[0]], starts[bad[0]] + bad[2])
+        return taken
+
+    @cached_property
+    def power(self) -> np.ndarray:
+        """The mean power of each snapshot, `[user, time]`, from a pass that also refuses NaN."""
+        self.prepare(in_order=False)
+        assert self._store is not None
+        power = np.empty((self.users, len(self.steps)))
+        snapshot = self.antennas * self.subcarriers
+        for users, steps in track(boxes(power.shape, BLOCK_SIZE // snapshot), self._label("Scan")):
+            parts = self._store()[users, :, steps].view(np.float32)
+            power[users, steps] = np.einsum("natk,natk->nt", parts, parts, dtype=np.float64)
+        if bad := _first_not_finite(power):
+            raise self._not_finite(*bad)
+        self._checked = True
+        return power / snapshot
+
+    @property
+    def _streams(self) -> bool:
+        """Whether it is large, and neighbouring samples come without inflating many others."""
+        if self.variable.chunks is None or math.prod(self.shape) <= MEMORY_SIZE:
+            return False
+        rows = self._chunks[0] * math.prod(self.user_shape[1:]) if self.user_shape else 1
+        steps = min(len(self.steps), max(self._chunks[-2], 2 * limits.MAX_HISTORY))
+        return min(rows, self.users) * self.antennas * steps * self.subcarriers <= BLOCK_SIZE
+
+    def _covering(
+        self, users: np.ndarray, starts: np.ndarray, steps: int
+    ) -> tuple[np.ndarray, int, int]:
+        """An array that holds all those windows, with the user and the step that it starts at."""
+        row = math.prod(self.user_shape[1:])
+        rows = slice(int(users.min()) // row, int(users.max()) // row + 1)
+        span = slice(int(starts.min()), int(starts.max()) + steps)
+        shape = ((rows.stop - rows.start) * row, self.antennas, span.stop - span.start, -1)
+        if -math.prod(shape) * self.subcarriers > MEMORY_SIZE // 2:
+            self.prepare(in_order=False)
+            return self._store(), 0, 0  # type: ignore[misc]
+        box = [slice(None)] * len(self.grid)
+        box[-2] = span
+        if self.user_shape:
+            box[0] = rows
+        return self.read_box(tuple(box)).reshape(shape), rows.start * row, span.start
+
+    def _mapped(self) -> Store | None:
+        """The file itself, where it already is what unpacking would make."""
+        variable = self.variable
+        if (
+            variable.offset is None
+            or self._chosen is not None
+            or self._order != sorted(self._order)
+        ):
+            return None
+        if math.prod(self.shape) <= MEMORY_SIZE:
+            return None
+        shape = (self.users, self.antennas, self.layout.steps, self.subcarriers)
+        steps = slice(self.steps.start, self.steps.stop)
+        return lambda: _map(variable.path, "r", shape, variable.offset or 0)[:, :, steps]
+
+    def _unpack(self) -> Store:
+        if self.variable.chunks is None or math.prod(self.shape) <= MEMORY_SIZE:
+            held = np.empty(self.shape, np.complex64)
+            store: Store = lambda: held  # noqa: E731
+        else:
+            store = self._scratch_file()
+        for box in track(boxes(self.grid, SLAB_SIZE, self._chunks), self._label("Unpack")):
+            values = self.read_box(box)
+            if bad := _first_not_finite(values):
+                place = [side.start + index for side, index in zip(box, bad, strict=True)]
+                user = np.ravel_multi_index(place[: len(self.user_shape)], self.user_shape)
+                raise self._not_finite(user, place[-2])
+            store().reshape(self.grid)[box] = values
+        return store
+
+    def _scratch_file(self) -> Store:
+        """A file with no name, so that nothing stays behind however the process ends."""
+        # /tmp is often in memory.
+        folder = os.environ.get("TMPDIR") or (
+            "/var/tmp" if os.access("/var/tmp", os.W_OK) else None
+        )
+        folder = folder or tempfile.gettempdir()
+        size, shape = 8 * math.prod(self.shape), self.shape
+        try:
+            check_room(Path(folder), size)
+            file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+            weakref.finalize(self, file.close)
+            reserve(file.fileno(), size)
+        except (InputError, OSError) as error:
+            raise InputError(
+                f"can't unpack {self.variable}: {error}. Set TMPDIR to a folder with more room"
+            ) from error
+        return lambda: _map(file, "r+", shape)
+
+    def _label(self, verb: str) -> str | None:
+        return f"{verb} the data" if math.prod(self.shape) > SLAB_SIZE else None
+
+    def _not_finite(self, user: int, step: int) -> InputError:
+        place = f"snapshot {self.steps[step]}"
+        if len(self.user_shape) > 1:
+            index = tuple(map(int, np.unravel_index(user, self.user_shape)))
+            place = f"sample {user}, which is {index} on the sample axes, at {place}"
+        elif self.user_shape:
+            place = f"sample {user}, at {place}"
+        return InputError(f"{self.variable} has NaN or Inf in {place} (counting from 0)")
+
+
+def _map(file: object, mode: str, shape: tuple[int, ...], offset: int = 0) -> np.ndarray:
+    """Each use maps the file anew, so that the pages it touched leave the process with it."""
+    return np.asarray(np.memmap(file, np.complex64, mode, offset, shape))  # type: ignore[call-overload]
+
+
+def _first_not_finite(values: np.ndarray) -> tuple[int, ...] | None:
+    flat = values.ravel(order="K")
+    if np.isfinite(flat.view(flat.real.dtype)).all():
+        return None
+    return tuple(map(int, np.unravel_index(np.isfinite(values).argmin(), values.shape)))
