@@ -11,8 +11,12 @@ import typer
 from .. import __version__
 from ..data.console import printable
 from ..errors import BackendError, InputError
+from .demo import demo
+from .evaluate import evaluate
+from .simulate import simulate
+from .train import train
 
-COMMANDS: list[Callable[..., None]] = []
+COMMANDS: list[Callable[..., None]] = [simulate, demo, train, evaluate]
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in COMMANDS:
