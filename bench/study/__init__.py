@@ -1,0 +1,1 @@
+"""The paper's study, redone on simulated users: `python -m bench.study`."""

@@ -1,0 +1,76 @@
+"""`channelkan demo`."""
+
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..data.console import notes, printable
+from .tables import SCORE_HEADERS, print_table, score_cells
+
+SNR = 18.0
+TEST_SPEEDS = ",".join(str(speed) for speed in range(10, 101, 10))
+TIMED_CALLS = 50
+
+
+def demo(
+    out: Annotated[Path, typer.Option(help="The folder for the model and the plot.")] = Path(
+        "demo-output"
+    ),
+    users: Annotated[int, typer.Option(min=10, help="Users to simulate for training.")] = 1000,
+    steps: Annotated[int, typer.Option(min=1, help="Training steps.")] = 2000,
+) -> None:
+    """Simulate users, train a model, and show its accuracy and latency."""
+    import torch
+
+    from ..catalog import build_model, load_predictor
+    from ..config import Config
+    from ..data.simulate import Scenario, simulate
+    from ..evaluation import evaluate
+    from ..plots import plot_results
+    from ..training import Recipe, train
+
+    out.mkdir(parents=True, exist_ok=True)
+    weights, plot = out / "demo.safetensors", out / "nmse.png"
+    config = Config.preset("array")
+    sizes = config.history, config.horizon, config.subcarriers
+
+    notes.print(f"1/3 Simulating {users:,} users in a 3GPP urban macro cell, at 10-100 km/h")
+    data = simulate(users, Scenario(), seed=0)
+    test = simulate(max(10, users // 50 * 10), Scenario(speed=TEST_SPEEDS), seed=1)
+
+    notes.print(f"2/3 Training the array preset for {steps:,} steps")
+    recipe = Recipe.for_model(config, steps=steps)
+    train(build_model("channelkan", config), [data.split(0.1, 0)], recipe, weights, resume=False)
+
+    notes.print(f"3/3 Evaluating on {len(test):,} other users, and timing")
+    names: list[str | Path] = [weights, "uma-array", "ar", "hold"]
+    forecasters = [load_predictor(name, *sizes) for name in names]
+    results = evaluate(test, forecasters, [SNR], label="Evaluating")
+    plot_results(results, plot)
+    one_user = torch.from_numpy(test.read(0, 1)[0])
+    rows = []
+    for name, fused, result in zip(names, forecasters, results, strict=True):
+        plain = load_predictor(name, *sizes, backend="reference")
+        latencies = [f"{median_ms(run, one_user):.3f}" for run in (fused, plain)]
+        rows.append([result.model, *score_cells(result.mean), *latencies])
+
+    print_table(
+        f"Accuracy at {SNR:g} dB; median ms for one user of {test.antennas} ports "
+        f"on {torch.get_num_threads()} threads",
+        ["model", *SCORE_HEADERS, "ms", "ms, plain torch"],
+        rows,
+    )
+    print(printable(f"The plot is {plot}, and the model {weights}."))
+
+
+def median_ms(run: Callable[[Any], Any], argument: Any) -> float:
+    seconds = []
+    for _ in range(TIMED_CALLS):
+        start = time.perf_counter()
+        run(argument)
+        seconds.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(seconds)

@@ -1,0 +1,140 @@
+"""`channelkan evaluate`."""
+
+import json
+import math
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..atomic import atomic_output
+from ..data.console import notes, printable
+from ..data.paths import check_not_input
+from ..errors import InputError
+from .options import DataPath, FileOptions, with_file_options
+from .tables import print_results
+
+if TYPE_CHECKING:
+    from ..catalog import Forecaster
+    from ..data import Dataset
+
+REPORT_VERSION = 1
+UNTRAINED = ("ar", "hold")
+MAX_SNR = 200
+
+
+@with_file_options
+def evaluate(
+    data: DataPath,
+    files: FileOptions,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A checkpoint, uma-array, ar or hold; repeat it to compare several.",
+            show_default="uma-array, if it fits the data",
+        ),
+    ] = None,
+    snr: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Add noise to the history at these dB, such as 18 or 0,10,inf.",
+            show_default="no noise",
+        ),
+    ] = None,
+    noisy_targets: Annotated[
+        bool, typer.Option("--noisy-targets", help="Add noise to the targets too, as LLM4CP does.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")] = False,
+    out: Annotated[Path | None, typer.Option(help="Write the JSON to this file.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw a .png, .svg or .pdf plot.")] = None,
+    seed: Annotated[int, typer.Option(help="The seed of the noise.")] = 0,
+    device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")] = "cpu",
+    precision: Annotated[str, typer.Option(help="fp32 or bf16.")] = "fp32",
+    backend: Annotated[str, typer.Option(help="auto, native, triton or reference.")] = "auto",
+) -> None:
+    """Score models on a data set, always beside hold and ar."""
+    snrs = parse_snrs(snr or ["inf"])
+    if noisy_targets and snrs == [None]:
+        raise InputError("--noisy-targets adds noise at the history's SNR: pass --snr 18 too")
+
+    from .. import checkpoint, evaluation
+    from ..data import open_dataset
+
+    trained = [name for name in model or [] if name not in UNTRAINED]
+    if trained:
+        config = checkpoint.read(trained[0]).config
+        files = files.sized(config.history, config.horizon)
+    dataset = open_dataset(data, files)
+    notes.print(dataset.summary)
+    if dataset.other_band:
+        notes.print("The targets are in another band: hold and ar predict the history's own band.")
+    forecasters = _load(model, dataset, device=device, precision=precision, backend=backend)
+    for output in filter(None, (out, plot)):
+        check_not_input(output, *dataset.paths, *map(Path, trained))
+    if plot:
+        from ..plots import check_plot_path, plot_results
+
+        check_plot_path(plot)
+
+    with ExitStack() as outputs:  # entered first, so that a wrong folder shows at once
+        out, plot = (path and outputs.enter_context(atomic_output(path)) for path in (out, plot))
+        results = evaluation.evaluate(
+            dataset, forecasters, snrs, noisy_targets=noisy_targets, seed=seed, label="Evaluating"
+        )
+        report = {
+            "format_version": REPORT_VERSION,
+            "data": str(data),
+            "noisy_targets": noisy_targets,
+            "seed": seed,
+            "results": [result.as_json() for result in results],
+        }
+        text = json.dumps(report, indent=2)
+        if silent := len(dataset) - results[0].mean.users:
+            notes.print(f"Left out {silent:,} samples whose history or target is all zero.")
+        if as_json:
+            print(text)
+        else:
+            print_results(results)
+        if out:
+            out.write_text(text + "\n")
+        if plot:
+            plot_results(results, plot)
+
+
+def parse_snrs(texts: list[str]) -> list[float | None]:
+    """The different levels in dB, in order; None stands for `inf`, no noise."""
+    levels: list[float | None] = []
+    for text in ",".join(texts).split(","):
+        try:
+            level = float(text)
+        except ValueError:
+            level = math.nan
+        if not (abs(level) <= MAX_SNR or level == math.inf):
+            raise InputError(f"--snr takes dB from -{MAX_SNR} to {MAX_SNR}, or inf, not {text!r}")
+        levels.append(None if level == math.inf else level)
+    return list(dict.fromkeys(levels))
+
+
+def _load(asked: list[str] | None, dataset: "Dataset", **engine: Any) -> list["Forecaster"]:
+    """The models asked for, which must fit the data, then those shown by default that do."""
+    from ..catalog import ShapeMismatch, load_predictor
+    from ..checkpoint import SHIPPED_MODEL
+
+    sizes = dataset.history, dataset.horizon, dataset.subcarriers
+    load = partial(load_predictor, **engine)
+    loaded = {}
+    for name in dict.fromkeys([*(asked or [SHIPPED_MODEL]), *UNTRAINED]):
+        try:
+            loaded[name] = load(name, *sizes)
+        except ShapeMismatch as error:
+            if asked and name in asked:
+                raise
+            notes.print(printable(f"Going on without {name}: {error}."))
+    labels = [forecaster.name for forecaster in loaded.values()]
+    return [
+        forecaster if labels.count(forecaster.name) == 1 else replace(forecaster, name=name)
+        for name, forecaster in loaded.items()
+    ]

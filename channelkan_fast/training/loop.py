@@ -1,0 +1,199 @@
+"""The training loop."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from .. import checkpoint
+from ..baselines import Wiener
+from ..catalog import Model
+from ..data import Dataset
+from ..data.console import notes, printable, track
+from ..errors import InputError
+from ..graphed_step import GraphedStep
+from ..model import ChannelKAN
+from .batches import Batches
+from .processes import Processes
+from .recipe import Recipe
+from .state import Standing, StateFile
+from .step import Step, loss_of
+
+VALIDATIONS = 10
+STEPS_BETWEEN_CHECKS = 25  # reading the loss makes the host wait for a GPU
+SECONDS_BETWEEN_SAVES = 20
+
+Split = tuple[Dataset, Dataset]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The step whose weights were kept, its validation loss, and every validation's."""
+
+    best_step: int
+    validation_loss: float
+    curve: list[tuple[int, float]]
+
+
+def train(
+    model: Model,
+    splits: Sequence[Split],
+    recipe: Recipe,
+    out: checkpoint.PathLike,
+    *,
+    processes: Processes | None = None,
+    resume: bool = True,
+) -> Outcome:
+    """Trains on each `(training, validation)` pair in turn, and writes the best weights to `out`.
+
+    `model` ends with those weights. The same call after an interruption goes on from the last
+    saved state, to the weights of an unbroken run.
+    """
+    processes = processes or Processes(torch.device("cpu"))
+    for dataset, _ in splits:
+        _check_fit(model, dataset)
+    model.to(processes.device)
+    # The same algorithms every time, so that one seed gives one result on a GPU too.
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        run = _Run(model, splits, recipe, Path(out), processes)
+        if isinstance(model, Wiener):
+            run.fit(model)
+        else:
+            run.descend(resume)
+    return Outcome(*run.standing.best, run.standing.curve)
+
+
+def _check_fit(model: Model, dataset: Dataset) -> None:
+    config = model.config
+    if config.prior and dataset.other_band:
+        raise InputError(
+            "the targets are in another band (FDD), and the `array` preset corrects a forecast of "
+            "the history's own band: use `--preset paper`, which has no such forecast"
+        )
+    for size in ("history", "horizon", "subcarriers"):
+        if getattr(config, size) != getattr(dataset, size):
+            raise InputError(
+                f"the model's {size} is {getattr(config, size)}, and the data's is "
+                f"{getattr(dataset, size)}: train a new model on data of one shape"
+            )
+
+
+class _Run:
+    def __init__(
+        self, model: Model, splits: Sequence[Split], recipe: Recipe, out: Path, processes: Processes
+    ) -> None:
+        self.model, self.recipe, self.out, self.processes = model, recipe, out, processes
+        self.training, self.validation = (
+            Batches(parts, recipe, model.config.prior, processes)
+            for parts in zip(*splits, strict=True)
+        )
+        # About a twentieth of the run's time, and as much for each data set.
+        turns = math.ceil(min(max(recipe.steps // 64, 4), 400) / len(splits))
+        self.validation_batches = turns * len(splits)
+        self.file = StateFile(out, model, [part for split in splits for part in split], recipe)
+        self.standing = Standing()
+        self.best = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+
+    def fit(self, model: Wiener) -> None:
+        if self.processes.count > 1:
+            raise InputError("the Wiener filter is fitted in one process: leave out torchrun")
+        model.fit(map(self.training.draw, track(range(self.recipe.steps), "Fitting")))
+        self.standing.step = self.recipe.steps
+        self._validate()
+        self._write_best()
+
+    def descend(self, resume: bool) -> None:
+        step = Step(self.model, self.recipe, self.processes)
+        state = step.state() | {f"best/{name}": tensor for name, tensor in self.best.items()}
+        if not (resume and self._restore(state)):
+            self._validate()
+            self._save(state)  # an unwritable output shows now, not at the end
+        try:
+            self._take_steps(step, state)
+        except KeyboardInterrupt:
+            notes.print(printable(f"Interrupted. The same command resumes from {self.file.path}."))
+            raise
+        self._write_best()
+
+    def _take_steps(self, step: Step, state: dict[str, Tensor]) -> None:
+        steps, standing = self.recipe.steps, self.standing
+        validate_at = {math.ceil(steps * (i + 1) / VALIDATIONS) for i in range(VALIDATIONS)}
+        graphed = isinstance(self.model, ChannelKAN) and self.processes.count == 1
+        update: Callable[[Tensor, Tensor], Tensor] = GraphedStep(step) if graphed else step
+        remaining = range(standing.step, steps)
+        saved_at = time.monotonic()
+        for index in track(remaining, "Training") if self.processes.leads else remaining:
+            step.rate.fill_(self.recipe.rate_at(index))
+            loss = update(*self.training.draw(index))
+            standing.step = index + 1
+            validates = standing.step in validate_at
+            if not validates and standing.step % STEPS_BETWEEN_CHECKS:
+                continue
+            # NaN never leaves Adam's state, so a look now and then misses nothing.
+            self._check_finite(self.processes.mean(loss))
+            if validates:
+                self._validate()
+            if validates or time.monotonic() - saved_at > SECONDS_BETWEEN_SAVES:
+                self._save(state)
+                saved_at = time.monotonic()
+
+    @torch.no_grad()
+    def _validate(self) -> None:
+        self.model.eval()
+        batches = map(self.validation.draw, range(self.validation_batches))
+        losses = [loss_of(self.model(h), target, self.recipe.loss) for h, target in batches]
+        self.model.train()
+        loss = self.processes.mean(torch.stack(losses).mean())
+        self._check_finite(loss)
+        standing = self.standing
+        standing.curve.append((standing.step, loss))
+        if standing.best[0] == standing.step:
+            for name, tensor in self.model.state_dict().items():
+                self.best[name].copy_(tensor)
+        if self.processes.leads:
+            score = self.recipe.describe_loss(loss)
+            notes.print(f"Step {standing.step:,}: validation NMSE {score}")
+
+    def _check_finite(self, loss: float) -> None:
+        if math.isfinite(loss):
+            return
+        standing = self.standing
+        if not standing.curve:
+            raise InputError(f"the loss is {loss} before any training: check the targets' units")
+        if standing.best[0] > 0 or not self.out.exists():
+            self._write_best()
+            kept = f"the best weights, from step {standing.best[0]:,}, are in {self.out}"
+        else:  # untrained weights must not replace an earlier model
+            self._discard_state()
+            kept = f"no step had helped, so {self.out} is untouched"
+        raise InputError(f"the loss turned {loss} by step {standing.step:,} ({kept}): lower --rate")
+
+    def _restore(self, state: dict[str, Tensor]) -> bool:
+        stored = self.processes.from_leader(self.file.read() if self.processes.leads else None)
+        if stored is None:
+            return False
+        tensors, self.standing = stored
+        for name, tensor in state.items():
+            tensor.copy_(tensors[name])
+        if self.processes.leads:
+            notes.print(printable(f"Resuming at step {self.standing.step:,} from {self.file.path}"))
+        return True
+
+    def _save(self, state: dict[str, Tensor]) -> None:
+        if self.processes.leads:
+            self.file.write(state, self.standing)
+
+    def _write_best(self) -> None:
+        self.model.load_state_dict(self.best)
+        if self.processes.leads:
+            checkpoint.write(self.out, self.model.architecture, self.model.config, self.best)
+        self._discard_state()
+
+    def _discard_state(self) -> None:
+        if self.processes.leads:
+            self.file.path.unlink(missing_ok=True)
+        self.processes.wait()  # torchrun kills the leader, mid-write, if another fails first

@@ -1,0 +1,80 @@
+"""One training step: the loss, its gradients and Adam, with no host synchronisation."""
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+from .processes import Processes
+from .recipe import Recipe
+
+# The dense fusion sums thousands of inputs, so the same change of weights moves it much further.
+DENSE_FUSION_RATE = 1 / 6
+# The `db` loss stops caring at -60 dB.
+NMSE_FLOOR = 1e-6
+
+
+def loss_of(prediction: Tensor, target: Tensor, kind: str) -> Tensor:
+    """The mean NMSE, linear or in dB, of samples whose users have unit power."""
+    error = torch.view_as_real(prediction - target).flatten(1)
+    nmse = torch.linalg.vecdot(error, error) / target.shape[1:].numel()
+    return nmse.mean() if kind == "nmse" else 10 * (nmse + NMSE_FLOOR).log10().mean()
+
+
+class Step:
+    """Updates a model's weights on a batch, at the rate in `rate`, and returns the loss.
+
+    It calls torch's fused Adam directly, which clips the gradients in the same pass and spares
+    the seconds that `torch.optim.Adam` spends on importing the compiler.
+    """
+
+    def __init__(self, model: nn.Module, recipe: Recipe, processes: Processes) -> None:
+        self.recipe, self.forward = recipe, processes.parallel(model)
+        self.weights = dict(model.named_parameters())
+        self.rate = torch.zeros((), device=processes.device)
+        self.means = {name: torch.zeros_like(w) for name, w in self.weights.items()}
+        self.squares = {name: torch.zeros_like(w) for name, w in self.weights.items()}
+        self.counts = {name: torch.zeros_like(self.rate) for name in self.weights}
+        dense = "fusion.bias" in self.weights
+        self.groups: dict[float, list[str]] = {}
+        for name in self.weights:
+            factor = DENSE_FUSION_RATE if dense and name.startswith("fusion.") else 1
+            self.groups.setdefault(factor, []).append(name)
+
+    def state(self) -> dict[str, Tensor]:
+        """Every tensor that a step changes, by name. They are the live ones, not copies."""
+        parts = {
+            "weights": self.weights,
+            "means": self.means,
+            "squares": self.squares,
+            "counts": self.counts,
+        }
+        return {
+            f"{part}/{name}": tensor.detach()
+            for part, tensors in parts.items()
+            for name, tensor in tensors.items()
+        }
+
+    def gradients(self, history: Tensor, target: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss on this process's share, and the gradients averaged over all processes."""
+        for weight in self.weights.values():
+            weight.grad = None
+        loss = loss_of(self.forward(history), target, self.recipe.loss)
+        loss.backward()
+        return loss.detach(), {n: w.grad for n, w in self.weights.items() if w.grad is not None}
+
+    def __call__(self, history: Tensor, target: Tensor) -> Tensor:
+        loss, gradients = self.gradients(history, target)
+        with torch.no_grad():
+            norm = nn.utils.get_total_norm(gradients.values(), foreach=True)
+            excess = (norm / self.recipe.clip).clamp_(min=1)
+            for factor, names in self.groups.items():
+                weights, grads, means, squares, counts = (
+                    [tensors[name] for name in names]
+                    for tensors in (self.weights, gradients, self.means, self.squares, self.counts)
+                )
+                adam(
+                    weights, grads, means, squares, [], counts,
+                    fused=True, capturable=True, grad_scale=excess, lr=self.rate * factor,
+                    beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0, amsgrad=False, maximize=False,
+                )  # fmt: skip
+        return loss
