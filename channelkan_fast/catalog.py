@@ -14,7 +14,7 @@ from .config import Config, forecast_order
 from .errors import InputError
 from .model import ChannelKAN
 from .predictor import Predictor
-from .predictor import _checked_device as checked_device
+from .predictor import checked_device as checked_device
 
 Model = ChannelKAN | Baseline
 ARCHITECTURES = (ChannelKAN.architecture, *BASELINES)

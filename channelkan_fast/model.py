@@ -90,6 +90,8 @@ class ChannelKAN(nn.Module):
 
     def forward(self, history: Tensor) -> Tensor:
         config, backend = self.config, self.backend
+        if not isinstance(history, Tensor):
+            raise InputError("ChannelKAN takes a tensor; Predictor takes NumPy and CuPy arrays too")
         check_history(history, config.history, config.subcarriers)
         if not config.prior:
             return self._network(history)
@@ -115,6 +117,7 @@ class ChannelKAN(nn.Module):
         stored = checkpoint.read(path)
         if stored.architecture != cls.architecture:
             raise InputError(f"{path} holds a {stored.architecture} model, not a ChannelKAN")
-        model = cls(stored.config, backend)
+        with torch.device("meta"):  # a config that doesn't match the tensors allocates nothing
+            model = cls(stored.config, backend)
         stored.restore(model)
         return model

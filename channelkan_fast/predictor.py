@@ -1,5 +1,6 @@
 """`Predictor`: inference with packed weights, on a window or one snapshot at a time."""
 
+import os
 import threading
 from typing import Any
 
@@ -16,7 +17,7 @@ from .shapes import check_history, check_snapshot
 PRECISIONS = ("fp32", "bf16")
 
 
-def _checked_device(name: str | torch.device) -> torch.device:
+def checked_device(name: str | torch.device) -> torch.device:
     try:
         device = torch.device(name)
     except RuntimeError as error:
@@ -65,7 +66,7 @@ class Predictor:
     ) -> None:
         if precision not in PRECISIONS:
             raise InputError(f"unknown precision {precision!r}: choose {' or '.join(PRECISIONS)}")
-        self.device, self.precision = _checked_device(device), precision
+        self.device, self.precision = checked_device(device), precision
         self.backend = resolve(backend, self.device, torch.float32)
         if model == "ar":
             sizes = config or Config()
@@ -73,8 +74,12 @@ class Predictor:
         elif config is not None:
             raise InputError("config gives the sizes for 'ar' alone: a model has its own")
         else:
-            if not isinstance(model, ChannelKAN):
+            if isinstance(model, str | os.PathLike):
                 model = ChannelKAN.load(model)
+            if not isinstance(model, ChannelKAN):
+                raise InputError(
+                    f"model must be a ChannelKAN or a path, not {type(model).__name__}"
+                )
             plan = Plan(model.config, dict(model.state_dict()), precision)
         self.config = plan.config
         self._engine = _make_engine(plan, self.device, self.backend)

@@ -40,4 +40,4 @@ class OpsEngine:
     def hand_back(self, future: Tensor, like: Any) -> Any:
         if isinstance(like, Tensor):
             return future.to(like.device, like.dtype)
-        return future.cpu().numpy().astype(like.dtype, copy=False)
+        return future.cpu().numpy().astype(like.dtype.type, copy=False)

@@ -1,0 +1,73 @@
+"""The CPU engine: one native call from complex history to complex future."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..config import forecast_order
+from ..errors import InputError
+from ..ops.backends import kernels
+from . import Plan
+
+
+class NativeEngine:
+    def __init__(self, plan: Plan) -> None:
+        cpu = kernels("native")
+        self._config = config = plan.config
+        arrays = {name: cpu.floats(w.contiguous()) for name, w in (plan.weights or {}).items()}
+        layers = range(len(config.conv_widths))
+        branches = [
+            (
+                arrays.get(f"{domain}.mix"),
+                [arrays[f"{domain}.convs.{layer}.weight"] for layer in layers],
+                [arrays[f"{domain}.convs.{layer}.bias"] for layer in layers],
+                arrays.get(f"{domain}.coeffs"),
+            )
+            for domain in (config.domains if arrays else ())
+        ]
+        self._predict = cpu.native().make_engine(
+            config.history,
+            config.horizon,
+            config.subcarriers,
+            forecast_order(config.history, config.horizon) if config.prior else 0,
+            branches,
+            config.keep,
+            config.cnn_per_step,
+            arrays.get("fusion.weight"),
+            arrays.get("fusion.bias"),
+            plan.precision == "bf16",
+        )
+
+    def adopt(self, array: Any) -> np.ndarray:
+        if isinstance(array, Tensor):
+            array = array.to(torch.complex64).numpy(force=True)
+        elif not isinstance(array, np.ndarray):
+            kind = f"{type(array).__module__}.{type(array).__name__}"
+            raise InputError(f"a CPU predictor takes NumPy arrays and tensors, not {kind}")
+        array = np.ascontiguousarray(array, np.complex64)
+        return array if array.flags.aligned else array.copy()
+
+    def slide(self, window: np.ndarray | None, snapshot: np.ndarray) -> np.ndarray:
+        if window is None:
+            *leading, subcarriers = snapshot.shape
+            window = np.zeros((*leading, self._config.history, subcarriers), np.complex64)
+        # One flat move: each link's oldest row lands on the row before it, which is replaced next.
+        flat, row = window.reshape(-1), snapshot.shape[-1]
+        flat[:-row] = flat[row:]
+        window[..., -1, :] = snapshot
+        return window
+
+    def predict(self, history: np.ndarray) -> np.ndarray:
+        shape = history.shape
+        future = np.empty((*shape[:-2], self._config.horizon, shape[-1]), np.complex64)
+        if future.size:
+            users = history.reshape(-1, *shape[-3:])
+            self._predict(users, future.reshape(-1, *future.shape[-3:]), torch.get_num_threads())
+        return future
+
+    def hand_back(self, future: np.ndarray, like: Any) -> Any:
+        if isinstance(like, Tensor):
+            return torch.from_numpy(future).to(like.device, like.dtype)
+        return future.astype(like.dtype.type, copy=False)

@@ -1,0 +1,297 @@
+// The Python module. Each function checks its arrays, releases the GIL and calls one kernel.
+#include "arrays.h"
+#include "chebyshev_linear.h"
+#include "engine.h"
+
+namespace CHANNELKAN_NAMESPACE {
+namespace {
+
+using Arrays = std::vector<Array>;
+using MaybeArray = std::optional<Array>;
+using Keep = std::vector<Index>;
+using Pair = std::complex<float>;
+
+// Python states tighter limits; these keep the kernels' index arithmetic in range.
+constexpr Index kMostSteps = 256, kMostWidth = 1 << 20, kMostThreads = 4096;
+
+template <class Kernel>
+void run(Index threads, const Kernel& kernel) {
+  const int team = bounded(threads, "threads", 1, kMostThreads);
+  py::gil_scoped_release released;
+  kernel(team);
+}
+
+void chebyshev_kan(Array x, Array coeffs, Array y, Index threads) {
+  const float* in = input(x, "x", {kAny, kAny});
+  const Index batch = x.shape(0), width = x.shape(1);
+  const float* series = input(coeffs, "coeffs", {kAny, width});
+  float* out = output(y, "y", {batch, width});
+  const ChebyshevKan op(series, coeffs.shape(0), batch, width);
+  run(threads, [&](int team) { op.forward(in, out, team); });
+}
+
+void chebyshev_kan_backward(Array grad, Array x, Array coeffs, Array dx, Array dcoeffs,
+                            Index threads) {
+  const float* in = input(x, "x", {kAny, kAny});
+  const Index batch = x.shape(0), width = x.shape(1);
+  const float* g = input(grad, "grad", {batch, width});
+  const float* series = input(coeffs, "coeffs", {kAny, width});
+  float* din = output(dx, "dx", {batch, width});
+  float* dseries = output(dcoeffs, "dcoeffs", {coeffs.shape(0), width});
+  const ChebyshevKan op(series, coeffs.shape(0), batch, width);
+  run(threads, [&](int team) { op.backward(g, in, din, dseries, team); });
+}
+
+ChebyshevLinear linear_op(const Array& x, const Array& coeffs) {
+  const float* series = input(coeffs, "coeffs", {x.shape(1), kAny, kAny});
+  return {series, x.shape(0), x.shape(1), coeffs.shape(1), coeffs.shape(2)};
+}
+
+void chebyshev_linear(Array x, Array coeffs, Array y, Index threads) {
+  const float* in = input(x, "x", {kAny, kAny});
+  const ChebyshevLinear op = linear_op(x, coeffs);
+  float* out = output(y, "y", {op.batch, op.outputs});
+  run(threads, [&](int team) { op.forward(in, out, team); });
+}
+
+void chebyshev_linear_backward(Array grad, Array x, Array coeffs, Array dx, Array dcoeffs,
+                               Index threads) {
+  const float* in = input(x, "x", {kAny, kAny});
+  const ChebyshevLinear op = linear_op(x, coeffs);
+  const float* g = input(grad, "grad", {op.batch, op.outputs});
+  float* din = output(dx, "dx", {op.batch, op.inputs});
+  float* dseries = output(dcoeffs, "dcoeffs", {op.inputs, op.outputs, op.terms});
+  run(threads, [&](int team) { op.backward(g, in, din, dseries, team); });
+}
+
+const float* checked_mix(const Array& mix, const Keep& keep, Index steps) {
+  return input(mix, "mix", {Index(keep.size()), bounded(steps, "T", 1, kMostSteps), steps});
+}
+
+SpectralTopkOp spectral_op(const Array& x, const Array& mix, const Keep& keep) {
+  return {{checked_mix(mix, keep, x.shape(1)), keep, x.shape(1)}, x.shape(0), x.shape(2)};
+}
+
+void spectral_topk(Array x, Array mix, Keep keep, Array z, Index threads) {
+  const float* in = input(x, "x", {kAny, kAny, kAny});
+  const SpectralTopkOp op = spectral_op(x, mix, keep);
+  float* out = output(z, "z", {op.batch, x.shape(1), op.columns});
+  run(threads, [&](int team) { op.forward(in, out, team); });
+}
+
+void spectral_topk_backward(Array grad, Array x, Array mix, Keep keep, Array dx, Array dmix,
+                            Index threads) {
+  const float* in = input(x, "x", {kAny, kAny, kAny});
+  const SpectralTopkOp op = spectral_op(x, mix, keep);
+  const float* g = input(grad, "grad", {op.batch, x.shape(1), op.columns});
+  float* din = output(dx, "dx", {op.batch, x.shape(1), op.columns});
+  float* dscales = output(dmix, "dmix", {mix.shape(0), mix.shape(1), mix.shape(2)});
+  run(threads, [&](int team) { op.backward(g, in, din, dscales, team); });
+}
+
+// A branch's mix, convolution weights, biases and coeffs, or their gradients.
+using BranchArrays = std::tuple<MaybeArray, Arrays, Arrays, MaybeArray>;
+
+// `channels` is what the CNN takes and gives back.
+BranchWeights checked_branch(const BranchArrays& arrays, const Keep& keep, Index rows, Index length,
+                             Index channels) {
+  const auto& [mix, weights, biases, coeffs] = arrays;
+  BranchWeights branch{rows, length, nullptr, keep, {}, nullptr, 0};
+  if (mix) {
+    require(rows % 2 == 0, "x", "must have an even number of rows");
+    branch.mix = checked_mix(*mix, keep, rows / 2);
+  }
+  require(weights.size() == biases.size(), "biases", "must be as many as the weights");
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const Index inputs = i ? branch.layers.back().outputs : channels;
+    const float* weight =
+        input(weights[i], "a weight", {i + 1 < weights.size() ? kAny : channels, inputs, 3});
+    const Index outputs = weights[i].shape(0);
+    branch.layers.push_back({weight, input(biases[i], "a bias", {outputs}), inputs, outputs});
+  }
+  if (coeffs) {
+    branch.coeffs = input(*coeffs, "coeffs", {kAny, rows, length});
+    branch.terms = coeffs->shape(0);
+  }
+  return branch;
+}
+
+BranchWeights branch_for(const Array& x, const BranchArrays& arrays, const Keep& keep) {
+  require(!std::get<1>(arrays).empty(), "weights", "must not be empty");
+  return checked_branch(arrays, keep, x.shape(1), x.shape(2), x.shape(1));
+}
+
+void branch(Array x, BranchArrays arrays, Keep keep, Array features, MaybeArray saved,
+            Index threads) {
+  const float* in = input(x, "x", {kAny, kAny, kAny});
+  const BranchWeights weights = branch_for(x, arrays, keep);
+  const Index links = x.shape(0), size = weights.size(), saved_size = weights.saved_size();
+  float* out = output(features, "features", {links, weights.rows, weights.length});
+  float* kept = saved ? output(*saved, "saved", {links, saved_size}) : nullptr;
+  run(threads, [&](int team) {
+    const Branch packed(weights);
+    parallel_ranges(links, 1, team, [&](Index begin, Index end) {
+      for (Index i = begin; i < end; ++i)
+        packed.forward(in + i * size, out + i * size, kept ? kept + i * saved_size : nullptr);
+    });
+  });
+}
+
+void branch_backward(Array grad, Array x, Array saved, BranchArrays arrays, Keep keep,
+                     MaybeArray dx, BranchArrays darrays, Index threads) {
+  const float* in = input(x, "x", {kAny, kAny, kAny});
+  const BranchWeights weights = branch_for(x, arrays, keep);
+  const Index links = x.shape(0), rows = weights.rows, length = weights.length;
+  const float* g = input(grad, "grad", {links, rows, length});
+  const float* kept = input(saved, "saved", {links, weights.saved_size()});
+  const auto& [dmix, dweights, dbiases, dcoeffs] = darrays;
+  require(bool(dmix) == bool(weights.mix) && bool(dcoeffs) == bool(weights.coeffs) &&
+              dweights.size() == weights.layers.size() && dbiases.size() == weights.layers.size(),
+          "the gradients", "must match the weights one for one");
+  BranchGradients out{
+      dx ? output(*dx, "dx", {links, rows, length}) : nullptr,
+      dmix ? output(*dmix, "dmix", {Index(keep.size()), rows / 2, rows / 2}) : nullptr,
+      dcoeffs ? output(*dcoeffs, "dcoeffs", {weights.terms, rows, length}) : nullptr,
+      {}};
+  for (size_t i = 0; i < weights.layers.size(); ++i) {
+    const auto [weight, bias, inputs, outputs] = weights.layers[i];
+    out.layers.push_back({output(dweights[i], "a dweight", {outputs, inputs, 3}),
+                          output(dbiases[i], "a dbias", {outputs}), inputs, outputs});
+  }
+  run(threads, [&](int team) { BranchBackward(weights).run(g, in, kept, links, out, team); });
+}
+
+void expand(Array pairs, Array frequency, Array delay, Array scales, Index threads) {
+  const float* in = input(pairs, "pairs", {kAny, kAny, kAny, 2});
+  const Index links = pairs.shape(0), steps = pairs.shape(1), width = pairs.shape(2);
+  float* first = output(frequency, "frequency", {links, 2 * steps, width});
+  float* second = output(delay, "delay", {links, 2 * steps, width});
+  float* divisors = output(scales, "scales", {links, 1, 1});
+  run(threads,
+      [&](int team) { dual_domain(in, first, second, divisors, links, steps, width, team); });
+}
+
+// The checked arguments of the `tap` fusion. `future` is its output or that output's gradient.
+struct TapCall {
+  TapCall(const Arrays& branches, const Array& weight, const Array& future) {
+    input(future, "the future", {kAny, kAny, kAny, 2});
+    links = future.shape(0), horizon = future.shape(1), width = future.shape(2);
+    map = input(weight, "weight", {bounded(branches.size(), "branches", 1, 2), 2 * horizon, kAny});
+    rows = weight.shape(2);
+    for (const Array& branch : branches)
+      features.push_back(input(branch, "features", {links, rows, width}));
+  }
+  TapFusion on(const Dft& dft) const {
+    return {dft, map, Index(features.size()), rows, horizon, width};
+  }
+
+  Index links, horizon, width, rows;
+  const float* map;
+  std::vector<const float*> features;
+};
+
+void tap_fusion(Arrays features, Array weight, Array future, Index threads) {
+  const TapCall call(features, weight, future);
+  float* out = output(future, "the future", {kAny, kAny, kAny, 2});
+  run(threads, [&](int team) {
+    call.on(Dft(call.width)).forward(call.features.data(), out, call.links, team);
+  });
+}
+
+void tap_fusion_backward(Array grad, Arrays features, Array weight, Arrays dfeatures, Array dweight,
+                         Index threads) {
+  const TapCall call(features, weight, grad);
+  require(dfeatures.size() == features.size(), "dfeatures", "must be as many as the features");
+  std::vector<float*> din;
+  for (const Array& array : dfeatures)
+    din.push_back(output(array, "dfeatures", {call.links, call.rows, call.width}));
+  float* dmap = output(dweight, "dweight", {weight.shape(0), weight.shape(1), call.rows});
+  const float* g = static_cast<const float*>(grad.data());
+  run(threads, [&](int team) {
+    call.on(Dft(call.width)).backward(g, call.features.data(), din.data(), dmap, call.links, team);
+  });
+}
+
+// Returns predict(history, future, threads), which owns the packed weights.
+py::cpp_function make_engine(Index steps, Index horizon, Index width, Index order,
+                             std::vector<BranchArrays> branches, Keep keep, bool cnn_per_step,
+                             MaybeArray fusion, MaybeArray bias, bool bf16) {
+  ModelWeights model{bounded(steps, "T", 1, kMostSteps), bounded(horizon, "P", 1, kMostSteps),
+                     bounded(width, "K", 1, kMostWidth), order};
+  bounded(order, "order", branches.empty(), std::max<Index>(0, steps - horizon));
+  const Index count = bounded(branches.size(), "branches", 0, 2), rows = 2 * steps;
+  require(bool(fusion) == (count > 0) && (fusion || !bias), "the fusion", "goes with the branches");
+  for (const BranchArrays& arrays : branches)
+    model.branches.push_back(checked_branch(arrays, keep, rows, width, cnn_per_step ? 2 : rows));
+  if (bias) {
+    model.fusion = input(*fusion, "fusion", {2 * horizon * width, count * rows * width});
+    model.bias = input(*bias, "bias", {2 * horizon * width});
+  } else if (fusion) {
+    model.fusion = input(*fusion, "fusion", {count, 2 * horizon, rows});
+  }
+  model.bf16 = bf16;
+  return [engine = std::make_shared<const Engine>(model)](Array history, Array future,
+                                                          Index threads) {
+    const float* in = input<Pair>(history, "history", {kAny, kAny, engine->steps, engine->width});
+    const Index users = history.shape(0), antennas = history.shape(1);
+    float* out = output<Pair>(future, "future", {users, antennas, engine->horizon, engine->width});
+    run(threads, [&](int team) { engine->predict(in, out, users, antennas, team); });
+  };
+}
+
+// Fastest first. Only the baseline module is safe to ask before the answer is known.
+std::vector<std::string> supported_isas() {
+  std::vector<std::string> names;
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
+    names.push_back("avx512");
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) names.push_back("avx2");
+#endif
+  names.push_back("baseline");
+  return names;
+}
+
+// Runs nothing but multiply-adds on every thread, for measuring the machine's peak. Returns the
+// number of floating-point operations.
+Index multiply_add_loop(Index rounds, Index threads) {
+  constexpr int kChains = 12;
+  bounded(rounds, "rounds", 0, Index(1) << 32);
+  run(threads, [&](int team) {
+    parallel_for(team, team, [&](Index) {
+      volatile float opaque = 0.5f;
+      const Vec half = splat(opaque);
+      Vec chains[kChains], total{};
+      UNROLL for (Vec& chain : chains) chain = splat(opaque);
+      for (Index round = 0; round < rounds; ++round) {
+        UNROLL for (Vec& chain : chains) chain = chain * half + half;
+      }
+      UNROLL for (Vec chain : chains) total += chain;
+      for (int lane = 0; lane < kLanes; ++lane) opaque = total[lane];
+    });
+  });
+  return 2 * kChains * kLanes * rounds * threads;
+}
+
+}  // namespace
+}  // namespace CHANNELKAN_NAMESPACE
+
+PYBIND11_MODULE(CHANNELKAN_MODULE, module) {
+  using namespace CHANNELKAN_NAMESPACE;
+  survive_fork();
+  module.def("chebyshev_kan", chebyshev_kan);
+  module.def("chebyshev_kan_backward", chebyshev_kan_backward);
+  module.def("chebyshev_linear", chebyshev_linear);
+  module.def("chebyshev_linear_backward", chebyshev_linear_backward);
+  module.def("spectral_topk", spectral_topk);
+  module.def("spectral_topk_backward", spectral_topk_backward);
+  module.def("branch", branch);
+  module.def("branch_backward", branch_backward);
+  module.def("dual_domain", expand);
+  module.def("tap_fusion", tap_fusion);
+  module.def("tap_fusion_backward", tap_fusion_backward);
+  module.def("make_engine", make_engine);
+  module.def("supported_isas", supported_isas);
+  module.def("has_bf16_products", Bf16Pairs::available);
+  module.def("multiply_add_loop", multiply_add_loop);
+}

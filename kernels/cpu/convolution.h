@@ -1,0 +1,216 @@
+// Conv1d with kernel 3 along the subcarriers, by Winograd's F(4, 3): six matrix products make
+// four outputs, half the multiplications of the direct form. The lanes run along the channels.
+#pragma once
+
+#include <vector>
+
+#include "matmul.h"
+
+namespace CHANNELKAN_NAMESPACE {
+
+namespace winograd {
+
+constexpr Index kOutputs = 4, kPoints = 6;  // at 0, 1, -1, 2, -2 and infinity
+constexpr Index kTileBlock = 12;            // tiles transformed at once, to stay within L1
+
+constexpr float kKernelToPoints[kPoints][3] = {
+    {1.f / 4, 0, 0},
+    {-1.f / 6, -1.f / 6, -1.f / 6},
+    {-1.f / 6, 1.f / 6, -1.f / 6},
+    {1.f / 24, 1.f / 12, 1.f / 6},
+    {1.f / 24, -1.f / 12, 1.f / 6},
+    {0, 0, 1},
+};
+
+// The transformed values of a block of tiles: one [tile, channel] matrix for each point.
+struct Points {
+  explicit Points(Index channels)
+      : stride(padded(channels)), plane(kTileBlock * stride), space(kPoints * plane) {}
+  Rows at(Index point) const { return {space.data() + point * plane, stride}; }
+
+  Index stride, plane;
+  Scratch<> space;
+};
+
+// `x` starts at the row before the first tile.
+inline void inputs_to_points(ConstRows x, const Points& points, Index tiles) {
+  const Index stride = points.stride, plane = points.plane;
+  float* to = points.space.data();
+  for (Index tile = 0; tile < tiles; ++tile, x = x.from(kOutputs)) {
+    for (Index c = 0; c < stride; c += kLanes, to += kLanes) {
+      Vec d[kPoints];
+      UNROLL for (int i = 0; i < kPoints; ++i) d[i] = load(x[i] + c);
+      const Vec even_one = d[4] - 4 * d[2], odd_one = d[3] - 4 * d[1];
+      const Vec even_two = d[4] - d[2], odd_two = d[3] - d[1];
+      store(to, 4 * (d[0] - d[2]) + even_two);
+      store(to + plane, even_one + odd_one);
+      store(to + 2 * plane, even_one - odd_one);
+      store(to + 3 * plane, even_two + 2 * odd_two);
+      store(to + 4 * plane, even_two - 2 * odd_two);
+      store(to + 5 * plane, d[5] - d[3] - 4 * odd_two);
+    }
+  }
+}
+
+// Calls put(row, channel, value) for each output, with the bias added.
+template <class Put>
+INLINE void points_to_outputs(const Points& points, const float* bias, Index tiles, const Put put) {
+  const Index stride = points.stride, plane = points.plane;
+  const float* from = points.space.data();
+  for (Index row = 0; row < tiles * kOutputs; row += kOutputs) {
+    for (Index c = 0; c < stride; c += kLanes, from += kLanes) {
+      Vec m[kPoints];
+      UNROLL for (int i = 0; i < kPoints; ++i) m[i] = load(from + i * plane);
+      m[1] += load(bias + c);  // this point enters every output once
+      const Vec even_one = m[1] + m[2], odd_one = m[1] - m[2];
+      const Vec even_two = m[3] + m[4], odd_two = m[3] - m[4];
+      put(row, c, m[0] + even_one + even_two);
+      put(row + 1, c, odd_one + 2 * odd_two);
+      put(row + 2, c, even_one + 4 * even_two);
+      put(row + 3, c, odd_one + 8 * odd_two + m[5]);
+    }
+  }
+}
+
+// The adjoint of points_to_outputs.
+inline void gradients_to_points(ConstRows dy, const Points& points, float* dbias, Index tiles) {
+  const Index stride = points.stride, plane = points.plane;
+  float* to = points.space.data();
+  for (Index tile = 0; tile < tiles; ++tile, dy = dy.from(kOutputs)) {
+    for (Index c = 0; c < stride; c += kLanes, to += kLanes) {
+      Vec g[kOutputs];
+      UNROLL for (int i = 0; i < kOutputs; ++i) g[i] = load(dy[i] + c);
+      const Vec even_one = g[0] + g[2], odd_one = g[1] + g[3];
+      const Vec even_two = g[0] + 4 * g[2], odd_two = g[1] + 4 * g[3];
+      store(to, g[0]);
+      store(to + plane, even_one + odd_one);
+      store(to + 2 * plane, even_one - odd_one);
+      store(to + 3 * plane, even_two + 2 * odd_two);
+      store(to + 4 * plane, even_two - 2 * odd_two);
+      store(to + 5 * plane, g[3]);
+      store(dbias + c, load(dbias + c) + (even_one + odd_one));
+    }
+  }
+}
+
+}  // namespace winograd
+
+// One link's values as [subcarrier, channel], with room for the padding and for whole tiles.
+class Activations {
+ public:
+  Activations(Index length, Index most_channels)
+      : length_(length),
+        tiles_(ceil_div(length, winograd::kOutputs)),
+        stride_(padded(most_channels)),
+        space_((tiles_ * winograd::kOutputs + 2) * stride_) {}
+
+  Index length() const { return length_; }
+  Index tiles() const { return tiles_; }
+  Rows rows() const { return {space_.data() + stride_, stride_}; }
+
+  void clear_padding() const {
+    std::fill_n(rows()[-1], stride_, 0.f);
+    std::fill(rows()[length_], rows()[tiles_ * winograd::kOutputs + 1], 0.f);
+  }
+
+ private:
+  Index length_, tiles_, stride_;
+  Scratch<> space_;
+};
+
+// A layer's parameters as torch stores them: weight[outputs, inputs, 3] and bias[outputs].
+template <class T>
+struct LayerOf {
+  T *weight, *bias;
+  Index inputs, outputs;
+};
+using Layer = LayerOf<const float>;
+
+class Convolution {
+ public:
+  static Convolution forward(Layer layer, bool bf16) {
+    Convolution made(layer.inputs, layer.outputs, layer.weight, 3, 3 * layer.inputs, 1, bf16);
+    std::copy_n(layer.bias, layer.outputs, made.bias_.data());
+    return made;
+  }
+
+  // Maps the gradient of a layer's output to that of its input.
+  static Convolution adjoint(Layer layer) {
+    return {layer.outputs, layer.inputs, layer.weight + 2, 3 * layer.inputs, 3, -1, false};
+  }
+
+  // y[k, c] = finish(k, c, the convolution there), for a vector of channels at a time.
+  template <class Finish>
+  void apply(const Activations& x, const Activations& y, const Finish finish) const {
+    using namespace winograd;
+    x.clear_padding();
+    const Points in(inputs_), out(outputs_);
+    const Rows to = y.rows();
+    for (Index tile = 0; tile < x.tiles(); tile += kTileBlock) {
+      const Index tiles = std::min(kTileBlock, x.tiles() - tile), first = tile * kOutputs;
+      inputs_to_points(x.rows().from(first - 1), in, tiles);
+      for (Index p = 0; p < kPoints; ++p) weights_[p].apply(in.at(p), out.at(p), tiles);
+      points_to_outputs(out, bias_.data(), tiles, [=](Index row, Index c, Vec value) {
+        store(to[first + row] + c, finish(first + row, c, value));
+      });
+    }
+  }
+
+ private:
+  Convolution(Index inputs, Index outputs, const float* weight, Index input_stride,
+              Index output_stride, Index tap_stride, bool bf16)
+      : inputs_(inputs), outputs_(outputs), bias_(Buffer::zeros(padded(outputs))) {
+    const Index size = inputs * outputs;
+    Scratch<> taps(3 * size), point(size);
+    for (Index o = 0; o < outputs; ++o)
+      for (Index i = 0; i < inputs; ++i)
+        for (Index tap = 0; tap < 3; ++tap)
+          taps[tap * size + o * inputs + i] =
+              weight[o * output_stride + i * input_stride + tap * tap_stride];
+    for (const auto& factors : winograd::kKernelToPoints) {
+      multiply(ConstRows{factors, 3}, taps.rows(size), point.rows(size), 1, 3, size);
+      weights_.emplace_back(point.rows(inputs), inputs, outputs, bf16);
+    }
+  }
+
+  Index inputs_, outputs_;
+  Buffer bias_;
+  std::vector<PackedMatrix> weights_;
+};
+
+// A layer's gradient, summed over links at the Winograd points: [point, input, output], then bias.
+struct ConvolutionGradient {
+  Index inputs, outputs;
+
+  Index plane() const { return inputs * padded(outputs); }
+  Index size() const { return winograd::kPoints * plane() + padded(outputs); }
+
+  void add(const Activations& x, const Activations& dy, float* sum) const {
+    using namespace winograd;
+    x.clear_padding();
+    dy.clear_padding();
+    const Points in(inputs), out(outputs);
+    for (Index tile = 0; tile < x.tiles(); tile += kTileBlock) {
+      const Index tiles = std::min(kTileBlock, x.tiles() - tile), first = tile * kOutputs;
+      inputs_to_points(x.rows().from(first - 1), in, tiles);
+      gradients_to_points(dy.rows().from(first), out, sum + kPoints * plane(), tiles);
+      for (Index p = 0; p < kPoints; ++p)
+        multiply(Left::transposed(in.at(p)), out.at(p), {sum + p * plane(), out.stride}, inputs,
+                 tiles, out.stride, true);
+    }
+  }
+
+  void write(const float* sum, LayerOf<float> to) const {
+    using namespace winograd;
+    Scratch<> taps(3 * plane());
+    multiply(Left::transposed({kKernelToPoints[0], 3}), ConstRows{sum, plane()}, taps.rows(plane()),
+             3, kPoints, plane());
+    for (Index tap = 0; tap < 3; ++tap)
+      for (Index i = 0; i < inputs; ++i)
+        for (Index o = 0; o < outputs; ++o)
+          to.weight[(o * inputs + i) * 3 + tap] = taps[tap * plane() + i * padded(outputs) + o];
+    std::copy_n(sum + kPoints * plane(), outputs, to.bias);
+  }
+};
+
+}  // namespace CHANNELKAN_NAMESPACE

@@ -1,0 +1,58 @@
+"""Choosing among the native modules, of which there is one for each instruction set."""
+
+import functools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import torch  # noqa: F401 - first, so that the modules bind to the OpenMP runtime that torch ships
+
+from channelkan_fast.errors import BackendError
+
+_chosen: str | None = os.environ.get("CHANNELKAN_ISA") or None
+
+
+def _is_built(name: str) -> bool:
+    return find_spec(f"._{name}", __package__) is not None
+
+
+@functools.cache
+def available_isas() -> tuple[str, ...]:
+    """The instruction sets that were built and that this CPU runs, fastest first."""
+    try:
+        baseline = import_module("._baseline", __package__)
+    except ImportError as error:
+        raise BackendError(f"the native kernels don't load ({error}): reinstall") from error
+    return tuple(filter(_is_built, (*baseline.supported_isas(), "emulated")))
+
+
+def isa() -> str:
+    """The instruction set in use: the fastest, unless `CHANNELKAN_ISA` or `use_isa` names one."""
+    return _chosen or available_isas()[0]
+
+
+@contextmanager
+def use_isa(name: str) -> Iterator[None]:
+    """Switches the whole process to an instruction set. A predictor keeps the one it was made on."""
+    global _chosen
+    _load(name)
+    before, _chosen = _chosen, name
+    try:
+        yield
+    finally:
+        _chosen = before
+
+
+def native() -> Any:
+    """The module of the instruction set in use."""
+    return _load(isa())
+
+
+@functools.cache
+def _load(name: str) -> Any:
+    if name not in available_isas():
+        raise BackendError(f"can't use {name!r} here: choose from {', '.join(available_isas())}")
+    return import_module(f"._{name}", __package__)

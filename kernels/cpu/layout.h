@@ -1,0 +1,138 @@
+// Moving floats between layouts: copies, transposes, and complex pairs to and from planes.
+#pragma once
+
+#include "vector.h"
+
+namespace CHANNELKAN_NAMESPACE {
+
+inline void copy_rows(ConstRows from, Rows to, Index rows, Index columns, float gain = 1) {
+  for (Index r = 0; r < rows; ++r)
+    for (Index c = 0; c < columns; c += kLanes)
+      store(to[r] + c, load(from[r] + c, columns - c) * gain, columns - c);
+}
+
+inline void add_to(float* total, const float* part, Index count) {
+  for (Index i = 0; i < count; i += kLanes)
+    store(total + i, load(total + i, count - i) + load(part + i, count - i), count - i);
+}
+
+namespace lanes {
+
+// Interleaves one half of each group of four lanes, which is one instruction everywhere.
+template <int Half>
+constexpr int zip(int i) {
+  return (i & ~3) + 2 * Half + (i & 3) / 2 + (i & 1) * kLanes;
+}
+
+template <int Size, int Half>
+constexpr int swap_blocks(int i) {
+  return (i & ~Size) + Half * Size + (i & Size ? kLanes : 0);
+}
+
+template <int Part>
+constexpr int part_of_pairs(int i) {
+  return 2 * i + Part;
+}
+
+template <int Half>
+constexpr int pairs_of_parts(int i) {
+  return Half * kLanes / 2 + i / 2 + (i & 1) * kLanes;
+}
+
+}  // namespace lanes
+
+template <int Size>
+INLINE void transpose_blocks(Vec (&v)[kLanes]) {
+  if constexpr (Size < kLanes) {
+    UNROLL for (int i = 0; i < kLanes; ++i) {
+      if (i & Size) continue;
+      Vec a = v[i], b = v[i | Size];
+      v[i] = shuffle<lanes::swap_blocks<Size, 0>>(a, b);
+      v[i | Size] = shuffle<lanes::swap_blocks<Size, 1>>(a, b);
+    }
+    transpose_blocks<2 * Size>(v);
+  }
+}
+
+INLINE void transpose_square(Vec (&v)[kLanes]) {
+  UNROLL for (int pass = 0; pass < 2; ++pass) {
+    UNROLL for (int i = 0; i < kLanes; i += 4) {
+      Vec a = v[i], b = v[i + 1], c = v[i + 2], d = v[i + 3];
+      v[i] = shuffle<lanes::zip<0>>(a, c);
+      v[i + 1] = shuffle<lanes::zip<1>>(a, c);
+      v[i + 2] = shuffle<lanes::zip<0>>(b, d);
+      v[i + 3] = shuffle<lanes::zip<1>>(b, d);
+    }
+  }
+  transpose_blocks<4>(v);
+}
+
+// to[c][r] = from[r][c]. With `fill`, the rows of `to` are zero-filled to whole vectors.
+inline void transpose(ConstRows from, Rows to, Index rows, Index columns, bool fill = false) {
+  for (Index r = 0; r < rows; r += kLanes) {
+    for (Index c = 0; c < columns; c += kLanes) {
+      Vec v[kLanes];
+      const Index height = rows - r, width = columns - c;
+      if (height >= kLanes && width >= kLanes) {
+        UNROLL for (int i = 0; i < kLanes; ++i) v[i] = load(from[r + i] + c);
+        transpose_square(v);
+        UNROLL for (int i = 0; i < kLanes; ++i) store(to[c + i] + r, v[i]);
+        continue;
+      }
+      UNROLL for (int i = 0; i < kLanes; ++i) {
+        v[i] = i < height ? load(from[r + i] + c, width) : Vec{};
+      }
+      transpose_square(v);
+      UNROLL for (int i = 0; i < kLanes; ++i) {
+        if (i < width) store(to[c + i] + r, v[i], fill ? kLanes : height);
+      }
+    }
+  }
+}
+
+// Complex rows, with the real and imaginary parts in planes of their own.
+struct Planes {
+  Rows re, im;
+
+  // The usual layout: `steps` real rows, then as many imaginary ones.
+  static Planes stacked(float* data, Index steps, Index width) {
+    return {{data, width}, {data + steps * width, width}};
+  }
+  Planes from(Index row) const { return {re.from(row), im.from(row)}; }
+};
+
+inline void copy_planes(Planes from, Planes to, Index rows, Index width, float gain = 1) {
+  copy_rows(from.re, to.re, rows, width, gain);
+  copy_rows(from.im, to.im, rows, width, gain);
+}
+
+// The even and the odd ones of up to 2 * kLanes floats.
+INLINE Complex load_pairs(const float* from, Index count) {
+  const Vec low = load(from, count);
+  const Vec high = count > kLanes ? load(from + kLanes, count - kLanes) : Vec{};
+  return {shuffle<lanes::part_of_pairs<0>>(low, high), shuffle<lanes::part_of_pairs<1>>(low, high)};
+}
+
+inline void split_pairs(const float* pairs, Planes to, Index rows, Index width, float gain = 1) {
+  for (Index r = 0; r < rows; ++r, pairs += 2 * width) {
+    for (Index k = 0; k < width; k += kLanes) {
+      const Complex value = load_pairs(pairs + 2 * k, 2 * (width - k));
+      store(to.re[r] + k, value.re * gain, width - k);
+      store(to.im[r] + k, value.im * gain, width - k);
+    }
+  }
+}
+
+inline void join_pairs(Planes from, float* pairs, Index rows, Index width) {
+  for (Index r = 0; r < rows; ++r, pairs += 2 * width) {
+    for (Index k = 0; k < width; k += kLanes) {
+      const Index rest = 2 * (width - k);
+      Vec re = load(from.re[r] + k, width - k), im = load(from.im[r] + k, width - k);
+      store(pairs + 2 * k, shuffle<lanes::pairs_of_parts<0>>(re, im), rest);
+      if (rest > kLanes)
+        store(pairs + 2 * k + kLanes, shuffle<lanes::pairs_of_parts<1>>(re, im), rest - kLanes);
+    }
+  }
+}
+
+}  // namespace CHANNELKAN_NAMESPACE

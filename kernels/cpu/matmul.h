@@ -1,0 +1,196 @@
+// The matrix product behind the convolutions, the DFT over time and the dense layers.
+#pragma once
+
+#include "layout.h"
+#include "memory.h"
+
+namespace CHANNELKAN_NAMESPACE {
+
+constexpr Index kPanel = 2 * kLanes;          // columns of one register tile
+constexpr Index kTileRows = 6;                // 12 sums and 3 operands fit AVX2's 16 registers
+constexpr Index kDepthBlock = 4096 / kPanel;  // 16 KB of a panel stay in L1 while the rows pass
+
+// The left operand is read one float at a time, so it may have any strides.
+struct Left {
+  const float* data;
+  Index row_stride, depth_stride;
+
+  Left(const float* data, Index row_stride, Index depth_stride)
+      : data(data), row_stride(row_stride), depth_stride(depth_stride) {}
+  template <class T>
+  Left(View<T> rows) : Left(rows.data, rows.stride, 1) {}
+  static Left transposed(ConstRows rows) { return {rows.data, 1, rows.stride}; }
+  Left from(Index row, Index depth) const {
+    return {data + row * row_stride + depth * depth_stride, row_stride, depth_stride};
+  }
+};
+
+// The right operand is read in panels of kPanel columns.
+struct Right {
+  const float* data;
+  Index depth_stride, panel_stride;
+
+  Right(const float* data, Index depth_stride, Index panel_stride)
+      : data(data), depth_stride(depth_stride), panel_stride(panel_stride) {}
+  template <class T>
+  Right(View<T> rows) : Right(rows.data, rows.stride, kPanel) {}
+  static Right packed(const float* data, Index depth) { return {data, kPanel, depth * kPanel}; }
+  Right from(Index depth, Index column) const {
+    return {data + depth * depth_stride + column / kPanel * panel_stride + column % kPanel,
+            depth_stride, panel_stride};
+  }
+};
+
+struct Fp32 {
+  static INLINE Vec multiply_add(Vec sum, Vec a, Vec b) { return sum + a * b; }
+};
+
+// Each lane holds two bf16 values, neighbours along the depth.
+struct Bf16Pairs {
+#ifdef __AVX512BF16__
+  static constexpr bool kBuilt = true;
+  static bool available() { return __builtin_cpu_supports("avx512bf16"); }
+  static INLINE Vec multiply_add(Vec sum, Vec a, Vec b) {
+    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+  }
+#else
+#ifdef CHANNELKAN_EMULATED
+  static constexpr bool kBuilt = true;
+#else
+  static constexpr bool kBuilt = false;
+#endif
+  static bool available() { return kBuilt; }
+  static INLINE Vec multiply_add(Vec sum, Vec a, Vec b) {
+    const Words x = (Words)a, y = (Words)b;
+    return sum + (Vec)(x & 0xffff0000) * (Vec)(y & 0xffff0000) + (Vec)(x << 16) * (Vec)(y << 16);
+  }
+#endif
+
+  static INLINE Vec pack(Vec even, Vec odd) {
+    return (Vec)((((Words)even + 0x8000) >> 16) | (((Words)odd + 0x8000) & 0xffff0000));
+  }
+};
+
+// One register tile. A `Ragged` tile is one vector wide and touches only `columns` lanes.
+template <class Product, int Height, int Width, bool Ragged>
+void multiply_tile(Left a, Right b, Rows c, Index depth, Index columns, bool accumulate) {
+  const Index count = Ragged ? columns : kLanes;
+  Vec sum[Height][Width];
+  UNROLL for (int r = 0; r < Height; ++r) {
+    UNROLL for (int v = 0; v < Width; ++v) {
+      sum[r][v] = accumulate ? load(c[r] + v * kLanes, count) : Vec{};
+    }
+  }
+  for (Index d = 0; d < depth; ++d) {
+    const float* left = a.data + d * a.depth_stride;
+    const float* right = b.data + d * b.depth_stride;
+    Vec row[Width];
+    UNROLL for (int v = 0; v < Width; ++v) {
+      row[v] = load(right + v / 2 * b.panel_stride + v % 2 * kLanes, count);
+    }
+    UNROLL for (int r = 0; r < Height; ++r) {
+      const Vec factor = splat(left[r * a.row_stride]);
+      UNROLL for (int v = 0; v < Width; ++v) {
+        sum[r][v] = Product::multiply_add(sum[r][v], factor, row[v]);
+      }
+    }
+  }
+  UNROLL for (int r = 0; r < Height; ++r) {
+    UNROLL for (int v = 0; v < Width; ++v) store(c[r] + v * kLanes, sum[r][v], count);
+  }
+}
+
+template <class Product, int Width, bool Ragged = false>
+INLINE void multiply_strip(Left a, Right b, Rows c, Index rows, Index depth, Index columns,
+                           bool accumulate) {
+  for (Index row = 0; row < rows;) {
+    // Fewer than four rows can't hide the latency of a multiply-add: split 7 to 9 rows evenly.
+    const Index rest = rows - row;
+    const Index height = rest <= kTileRows ? rest : rest < 10 ? (rest + 1) / 2 : kTileRows;
+    [&]<int... H>(std::integer_sequence<int, H...>) {
+      ((height == H + 1 ? multiply_tile<Product, H + 1, Width, Ragged>(
+                              a.from(row, 0), b, c.from(row), depth, columns, accumulate)
+                        : void()),
+       ...);
+    }(std::make_integer_sequence<int, kTileRows>{});
+    row += height;
+  }
+}
+
+// c[rows, columns] = a[rows, depth] * b[depth, columns], or c plus that.
+template <class Product = Fp32>
+void multiply(Left a, Right b, Rows c, Index rows, Index depth, Index columns,
+              bool accumulate = false) {
+  Index done = 0;
+  if (rows == 1)  // several panels at once, so that enough loads are in flight
+    for (; done + 4 * kPanel <= columns; done += 4 * kPanel)
+      multiply_tile<Product, 1, 8, false>(a, b.from(0, done), c.from(0, done), depth, 0,
+                                          accumulate);
+  for (Index d = 0; d < depth; d += kDepthBlock, accumulate = true) {
+    const Index block = std::min(kDepthBlock, depth - d);
+    for (Index column = done; column < columns;) {
+      const Index rest = columns - column;
+      const Left left = a.from(0, d);
+      const Right right = b.from(d, column);
+      const Rows out = c.from(0, column);
+      if (rest >= kPanel)
+        multiply_strip<Product, 2>(left, right, out, rows, block, rest, accumulate);
+      else if (rest >= kLanes)
+        multiply_strip<Product, 1>(left, right, out, rows, block, rest, accumulate);
+      else
+        multiply_strip<Product, 1, true>(left, right, out, rows, block, rest, accumulate);
+      column += rest >= kPanel ? kPanel : kLanes;
+    }
+  }
+}
+
+// A right operand that is used many times, stored panel by panel in fp32 or bf16.
+class PackedMatrix {
+ public:
+  // `transposed` is [columns, depth], as torch stores the weights of a layer.
+  PackedMatrix(ConstRows transposed, Index depth, Index columns, bool bf16 = false)
+      : depth_(depth), columns_(columns), bf16_(bf16 && Bf16Pairs::available()) {
+    const Index panels = ceil_div(columns, kPanel);
+    data_ = Buffer(panels * words() * kPanel);
+    Scratch<> wide(bf16_ ? depth * kPanel : 0);
+    for (Index p = 0; p < panels; ++p) {
+      const Rows panel{data_.data() + p * words() * kPanel, kPanel};
+      const Rows fp32 = bf16_ ? wide.rows(kPanel) : panel;
+      const Index width = std::min(kPanel, columns - p * kPanel);
+      transpose(transposed.from(p * kPanel), fp32, width, depth, true);
+      if (!bf16_) continue;
+      for (Index d = 0; d < depth; d += 2) {
+        for (Index c = 0; c < width; c += kLanes) {
+          const Vec odd = d + 1 < depth ? load(fp32[d + 1] + c) : Vec{};
+          store(panel[d / 2] + c, Bf16Pairs::pack(load(fp32[d] + c), odd));
+        }
+      }
+    }
+  }
+
+  // out = in * this. The rows of `out` are written in whole vectors.
+  void apply(ConstRows in, Rows out, Index rows) const {
+    const Right weights = Right::packed(data_.data(), words());
+    if (!bf16_) return multiply(in, weights, out, rows, depth_, padded(columns_));
+    if constexpr (Bf16Pairs::kBuilt) {
+      Scratch<> narrowed(rows * padded(words()));
+      const Rows pairs = narrowed.rows(padded(words()));
+      for (Index r = 0; r < rows; ++r) {
+        for (Index d = 0; d < depth_; d += 2 * kLanes) {
+          const Complex parts = load_pairs(in[r] + d, depth_ - d);
+          store(pairs[r] + d / 2, Bf16Pairs::pack(parts.re, parts.im));
+        }
+      }
+      multiply<Bf16Pairs>(pairs, weights, out, rows, words(), padded(columns_));
+    }
+  }
+
+ private:
+  Index words() const { return bf16_ ? ceil_div(depth_, 2) : depth_; }
+
+  Index depth_, columns_;
+  bool bf16_;
+  Buffer data_;
+};
+
+}  // namespace CHANNELKAN_NAMESPACE
