@@ -13,10 +13,13 @@ from ..data.console import printable
 from ..errors import BackendError, InputError
 from .demo import demo
 from .evaluate import evaluate
+from .export import export
+from .inspect import inspect
+from .predict import predict
 from .simulate import simulate
 from .train import train
 
-COMMANDS: list[Callable[..., None]] = [simulate, demo, train, evaluate]
+COMMANDS: list[Callable[..., None]] = [demo, simulate, inspect, train, evaluate, predict, export]
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in COMMANDS:

@@ -82,7 +82,8 @@ def find_target(history: Variable, beside: list[Variable], options: FileOptions)
 
     def within(file: Path) -> Variable:
         variables = list_variables(Path(file))
-        if name is None and (match := named_to_match(variables)):
+        namesake = next((v for v in variables if v.name == history.name), None)
+        if name is None and (match := named_to_match(variables) or namesake):
             return match
         return choose(file, variables, name, "--target-variable")
 

@@ -100,7 +100,8 @@ def _known_axes(variable: Variable) -> tuple[str, str]:
     named = _LLM4CP_NAME.search(f"{variable.name} {variable.path.name}")
     if named and (len(shape) == 7 or (variable.from_matlab and 3 <= len(shape) < 7)):
         return LLM4CP_AXES, "LLM4CP's layout"
-    if len(shape) == 4:
+    # A wide second axis before a narrow last one is rather [time, subcarrier, antenna, antenna].
+    if len(shape) == 4 and (shape[1] < 16 or shape[3] > 4 or variable.name == "history"):
         return OWN_AXES, "the default layout"
     if len(shape) == 7 and shape[-1] > 2:  # LLM4CP's last axis is the polarisation
         return SIONNA_AXES, "Sionna's layout"

@@ -85,15 +85,15 @@ def last_snapshots(
             f"the history is too short: {history} snapshots are needed, and {variable} has "
             f"{layout.steps} when read as {layout}"
         )
-        raise _too_short(problem, layout, options)
+        raise with_other_readings(problem, layout, options)
     return Tracks(variable, layout, range(layout.steps)[-history:], options.subcarriers)
 
 
-def _too_short(problem: str, layout: Layout, options: FileOptions) -> InputError:
-    """With other readings to try, if the layout was only assumed and looks unlike a channel's."""
-    readings = likely_axes(layout.shape)
-    if options.axes is None and len(layout.shape) == 4 and readings[0] != OWN_AXES:
-        return UnclearLayoutError(f"{problem}. If it is a recording", readings[:2])
+def with_other_readings(problem: str, layout: Layout, options: FileOptions) -> InputError:
+    """The error, with `--axes` to try if the layout was assumed and looks like a recording's."""
+    readings = [axes for axes in likely_axes(layout.shape) if axes != OWN_AXES]
+    if options.axes is None and len(layout.shape) == 4 and layout.steps <= 4 < layout.shape[0]:
+        return UnclearLayoutError(f"{problem}. If it is a recording", readings)
     return InputError(problem)
 
 
@@ -114,12 +114,8 @@ def _check_windows(
         f"the history is too short: {variable} has {layout.steps} snapshots when read as {layout}, "
         f"and a window takes {history} + {horizon}"
     )
-    error = _too_short(problem, layout, options)
-    if isinstance(error, UnclearLayoutError):
-        raise error
-    raise InputError(
-        f"{problem}. Give the history file, name its targets with --target, or lower --history"
-    )
+    advice = "Give the history file, name its targets with --target, or lower --history"
+    raise with_other_readings(f"{problem}. {advice}", layout, options)
 
 
 def _targets(past: Tracks, target: Variable, options: FileOptions) -> Tracks:

@@ -22,9 +22,10 @@ from .variable import Variable, join_parts
 # All in complex values, of 8 bytes each.
 BLOCK_SIZE = 2**21  # handed to a caller at a time
 SLAB_SIZE = 2**22  # read from a container at a time
+COVER_SIZE = 2**24  # read around scattered samples, before unpacking is the cheaper way
 MEMORY_SIZE = 2**25  # the largest array that is unpacked to memory and not to a scratch file
 
-MAX_SAMPLES = 2**31
+MAX_SNAPSHOTS = 2**31
 
 Store = Callable[[], np.ndarray]
 
@@ -49,7 +50,7 @@ class Tracks:
         for name, size, most in [
             ("antennas", self.antennas, limits.MAX_ANTENNAS),
             ("subcarriers", self.subcarriers, limits.MAX_SUBCARRIERS),
-            ("snapshots over all samples", self.users * len(steps), MAX_SAMPLES),
+            ("snapshots over all samples", self.users * len(steps), MAX_SNAPSHOTS),
         ]:
             if size > most:
                 raise InputError(
@@ -62,8 +63,15 @@ class Tracks:
         self.grid = self.user_shape + layout.sizes("antenna") + self.shape[2:]
         chunks = (variable.chunks or ()) + (1,) * len(layout.shape)
         self._chunks = tuple(chunks[axis] for axis in self._order)
+        # A read takes in the subcarriers between the chosen ones too.
+        self._width = int(np.ptp(self.subcarrier_index)) + 1
         self._store = self._mapped()
         self._checked = False
+
+    @property
+    def subcarrier_index(self) -> np.ndarray:
+        """Where each subcarrier lies in the file."""
+        return np.arange(self.subcarriers) if self._chosen is None else self._chosen
 
     def read_box(self, box: Box) -> np.ndarray:
         """A box of `grid`, straight from the container: any complex type, in any memory order."""
@@ -133,7 +141,7 @@ class Tracks:
             return False
         rows = self._chunks[0] * math.prod(self.user_shape[1:]) if self.user_shape else 1
         steps = min(len(self.steps), max(self._chunks[-2], 2 * limits.MAX_HISTORY))
-        return min(rows, self.users) * self.antennas * steps * self.subcarriers <= BLOCK_SIZE
+        return min(rows, self.users) * self.antennas * steps * self._width <= BLOCK_SIZE
 
     def _covering(
         self, users: np.ndarray, starts: np.ndarray, steps: int
@@ -142,15 +150,15 @@ class Tracks:
         row = math.prod(self.user_shape[1:])
         rows = slice(int(users.min()) // row, int(users.max()) // row + 1)
         span = slice(int(starts.min()), int(starts.max()) + steps)
-        shape = ((rows.stop - rows.start) * row, self.antennas, span.stop - span.start, -1)
-        if -math.prod(shape) * self.subcarriers > MEMORY_SIZE // 2:
+        shape = ((rows.stop - rows.start) * row, self.antennas, span.stop - span.start)
+        if math.prod(shape) * self._width > COVER_SIZE:
             self.prepare(in_order=False)
             return self._store(), 0, 0  # type: ignore[misc]
         box = [slice(None)] * len(self.grid)
         box[-2] = span
         if self.user_shape:
             box[0] = rows
-        return self.read_box(tuple(box)).reshape(shape), rows.start * row, span.start
+        return self.read_box(tuple(box)).reshape(*shape, -1), rows.start * row, span.start
 
     def _mapped(self) -> Store | None:
         """The file itself, where it already is what unpacking would make."""
@@ -173,7 +181,8 @@ class Tracks:
             store: Store = lambda: held  # noqa: E731
         else:
             store = self._scratch_file()
-        for box in track(boxes(self.grid, SLAB_SIZE, self._chunks), self._label("Unpack")):
+        slab = SLAB_SIZE * self.subcarriers // self._width
+        for box in track(boxes(self.grid, slab, self._chunks), self._label("Unpack")):
             values = self.read_box(box)
             if bad := _first_not_finite(values):
                 place = [side.start + index for side, index in zip(box, bad, strict=True)]

@@ -80,6 +80,8 @@ def join_parts(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
 
 
 def type_name(dtype: np.dtype) -> str:
+    if dtype.hasobject:
+        return "cell, struct or object"
     fields = complex_fields(dtype)
     return dtype.name if fields is None else f"complex {dtype[fields[0]].name}"
 

@@ -1,5 +1,6 @@
 """Writing a large array box by box, as `.npy`, `.mat` or HDF5."""
 
+import io
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -22,11 +23,39 @@ MAT_V5_BYTES = 2**27
 Write = Callable[[Box, np.ndarray], None]
 
 
+class _DeferringFile(io.FileIO):
+    """Keeps a write error for later: HDF5 can't close a file after one, and crashes at exit."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        left = memoryview(data).cast("B")
+        size = len(left)
+        try:
+            while left:
+                left = left[super().write(left) :]
+        except OSError as error:
+            self.error = error
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = error
+            return size or 0
+
+
 @contextmanager
 def new_hdf5(path: Path, **options: Any) -> Iterator[h5py.File]:
-    """Writes through a Python file, so that a full disk is an ordinary `OSError`."""
-    with path.open("wb+") as stream, h5py.File(stream, "w", **options) as file:
-        yield file
+    """An HDF5 file to write, for which a full disk is an ordinary `OSError`."""
+    with _DeferringFile(path, "wb+") as stream:
+        try:
+            with h5py.File(stream, "w", **options) as file:
+                yield file
+        finally:
+            if stream.error:
+                raise stream.error
 
 
 def check_output_kind(path: Path) -> None:

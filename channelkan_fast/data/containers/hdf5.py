@@ -22,10 +22,12 @@ def variables(path: Path) -> Iterator[Variable]:
             f"{path} has format version {version}, and this release reads version "
             f"{FORMAT_VERSION}: upgrade channelkan-fast"
         )
+    with path.open("rb") as header:
+        from_matlab = header.read(6) == b"MATLAB"
     for dataset in _datasets(file):
-        if "MATLAB_class" not in dataset.attrs:
+        if not from_matlab and "MATLAB_class" not in dataset.attrs:
             yield _plain(path, dataset)
-        elif dataset.attrs["MATLAB_class"] == b"cell" and h5py.check_ref_dtype(dataset.dtype):
+        elif h5py.check_ref_dtype(dataset.dtype):
             yield _cells(path, dataset)
         else:
             yield _reversed(path, dataset)

@@ -1,0 +1,61 @@
+import errno
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from channelkan_fast import BackendError, InputError, __version__
+from channelkan_fast.cli import COMMANDS
+from channelkan_fast.data import simulate
+from tests.cli.running import refusal, run
+
+
+def test_help_lists_every_command_without_heavy_imports():
+    command = [sys.executable, "-X", "importtime", "-m", "channelkan_fast", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "h5py", "scipy", "matplotlib", "sionna"}
+    assert all(command.__name__ in result.stdout for command in COMMANDS)
+
+
+@pytest.mark.parametrize("name", [command.__name__ for command in COMMANDS])
+def test_each_command_has_help(name):
+    result = run(name, "--help")
+    assert result.code == 0
+    assert "Usage" in result.out
+
+
+def test_version():
+    assert run("--version").out == f"channelkan-fast {__version__}\n"
+
+
+@pytest.mark.parametrize(
+    ("error", "line"),
+    [
+        (InputError("[bold]a\nb\x1b[2J"), r"error: [bold]a b\x1b[2J"),
+        (BackendError("no GPU"), "error: no GPU"),
+        (OSError(errno.ENOSPC, "a\nlong trace"), "error: No space left on device"),
+        (PermissionError(errno.EACCES, "", "a.h5"), "error: a.h5: Permission denied"),
+        (MemoryError("9 TiB"), "error: out of memory. 9 TiB"),
+    ],
+)
+def test_errors_are_one_line(error, line, monkeypatch):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(simulate, "simulate_to_file", fail)
+    assert refusal("simulate") == line
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_is_clean(stop, tmp_path, monkeypatch):
+    monkeypatch.setattr(simulate, "check_room", lambda *_: None)
+    monkeypatch.setattr(simulate, "asdict", lambda _: os.kill(os.getpid(), stop))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a runner may ignore it
+    result = run("simulate", "--out", tmp_path / "a.h5")
+    signal.signal(signal.SIGINT, previous)
+    assert (result.code, result.err.strip()) == (130, "")
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,168 @@
+import os
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+
+from channelkan_fast import InputError
+from channelkan_fast.data import FileOptions, Sampler, open_dataset
+from tests.data.saving import (
+    fields,
+    noise,
+    read_all,
+    save_hdf5,
+    save_npy,
+    save_npz,
+    save_pt,
+    save_v5,
+    save_v73,
+)
+
+H = noise(5, 3, 20, 7)
+OTHERS = {"speed": np.arange(5.0), "mask": np.ones((5, 7)), "gain": np.array([[1j]])}
+
+
+def tensor(array):
+    return torch.from_numpy(array.copy())
+
+
+SAVERS = {
+    "a.npy": lambda path: save_npy(path, H),
+    "double.npy": lambda path: save_npy(path, H.astype(np.complex128)),
+    "big-endian.npy": lambda path: save_npy(path, H.astype(">c8")),
+    "fortran.npy": lambda path: save_npy(path, np.asfortranarray(H)),
+    "fields.npy": lambda path: save_npy(path, fields(H, "re", "im")),
+    "CAPITALS.NPY": lambda path: save_npy(path, H),
+    "信道 [b]$x$ 'é'.v2.npy": lambda path: save_npy(path, H),
+    "beside.npz": lambda path: save_npz(path, H=H, note=np.array([{}]), **OTHERS),
+    "fortran.NPZ": lambda path: save_npz(path, H=np.asfortranarray(H.astype(">c16"))),
+    "v5.mat": lambda path: save_v5(path, H=H),
+    "v7.MAT": lambda path: save_v5(path, True, H=H.astype(complex), note="text", **OTHERS),
+    "struct.mat": lambda path: save_v5(path, run={"fc": 2.4, "data": {"H": H}}),
+    "v73.mat": lambda path: save_v73(path, H=H, **OTHERS),
+    "uncompressed.mat": lambda path: save_v73(path, chunks=None, H=H),
+    "v73-struct.mat": lambda path: save_v73(path, **{"run/H": H}),
+    "信道 [é].mat": lambda path: save_v73(path, H=H),
+    "a.h5": lambda path: save_hdf5(path, H=H, **OTHERS),
+    "userblock.h5": lambda path: save_hdf5(path, userblock=1024, H=H),
+    "chunked.h5": lambda path: save_hdf5(path, chunks=(2, 3, 20, 7), H=H),
+    "group.HDF5": lambda path: save_hdf5(path, **{"day 1/run/H": H.astype(">c16")}),
+    "real-imag.h5": lambda path: save_hdf5(path, H=fields(H, kind=">f4")),
+    "imag-first.h5": lambda path: save_hdf5(path, H=fields(H, "r", "i", "<f4", swapped=True)),
+    "capitals.h5": lambda path: save_hdf5(path, H=fields(H, "Real", "Imag")),
+    "hdf5.data": lambda path: save_hdf5(path, H=H),
+    "a.pt": lambda path: save_pt(path, tensor(H)),
+    "dict.PT": lambda path: save_pt(path, {"run": [tensor(H).cdouble(), torch.ones(3)], "n": 5}),
+    "conjugate.pt": lambda path: save_pt(path, tensor(H.conj()).requires_grad_().conj()),
+    "transposed.pt": lambda path: save_pt(path, tensor(H.T).permute(3, 2, 1, 0)),
+    "old.pt": lambda path: save_pt(path, tensor(H), _use_new_zipfile_serialization=False),
+}
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_every_container_gives_the_same_samples(name, tmp_path, any_size):
+    path = SAVERS[name](tmp_path / name)
+    np.testing.assert_array_equal(read_all(open_dataset(path)), H)
+    plain = open_dataset(save_npz(tmp_path / "plain.npz", H=H))
+    ours, expected = (Sampler(data, 3, seed=0).batch(4) for data in (open_dataset(path), plain))
+    np.testing.assert_array_equal(ours[0], expected[0])
+    np.testing.assert_array_equal(ours[1], expected[1])
+
+
+def test_integer_and_half_precision_parts(tmp_path):
+    counts = (20 * H).round()
+    parts = torch.view_as_real(tensor(counts)).bfloat16()
+    for path, axes in [
+        (save_hdf5(tmp_path / "iq.h5", H=fields(counts, "I", "Q", "<i2")), None),
+        (save_pt(tmp_path / "half.pt", parts), "sample,antenna,time,subcarrier,complex"),
+    ]:
+        np.testing.assert_array_equal(read_all(open_dataset(path, FileOptions(axes=axes))), counts)
+
+
+def save_cells(path, version, arrays):
+    if version == 5:
+        cells = np.empty((len(arrays), 1), object)
+        for index, array in enumerate(arrays):
+            cells[index, 0] = array
+        return save_v5(path, cells=cells)
+    save_v73(path, **{f"#refs#/{index}": array for index, array in enumerate(arrays)})
+    with h5py.File(path, "r+") as file:
+        references = [[file[f"#refs#/{index}"].ref for index in range(len(arrays))]]
+        file.create_dataset("cells", data=references, dtype=h5py.ref_dtype)
+    return path
+
+
+@pytest.mark.parametrize("version", [5, 7.3])
+def test_cells_of_one_shape_are_stacked(version, tmp_path):
+    path = save_cells(tmp_path / "cells.mat", version, list(H))
+    np.testing.assert_array_equal(read_all(open_dataset(path)), H)
+    ragged = save_cells(tmp_path / "ragged.mat", version, [H[0], H[1, :, :-1]])
+    with pytest.raises(InputError, match="cell"):
+        read_all(open_dataset(ragged))
+
+
+class MakesFolder:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+def test_nothing_is_unpickled(tmp_path):
+    witness = tmp_path / "witness"
+    objects = np.array([MakesFolder(witness)])
+    for path in [
+        save_npy(tmp_path / "a.npy", objects),
+        save_npz(tmp_path / "a.npz", H=objects),
+        save_pt(tmp_path / "a.pt", MakesFolder(witness)),
+    ]:
+        with pytest.raises(InputError, match="object"):
+            open_dataset(path)
+    assert not witness.exists()
+
+
+@pytest.mark.parametrize(
+    "name", ["a.npy", "beside.npz", "v5.mat", "v7.MAT", "v73.mat", "a.h5", "a.pt", "old.pt"]
+)
+@pytest.mark.parametrize("share", [0.003, 0.1, 0.5])
+def test_a_cut_off_file_is_named(name, share, tmp_path):
+    path = SAVERS[name](tmp_path / name)
+    os.truncate(path, int(share * path.stat().st_size))
+    with pytest.raises(InputError, match=rf"{name} is damaged"):
+        read_all(open_dataset(path))
+
+
+def test_a_damaged_chunk_is_named(tmp_path):
+    path = save_v73(tmp_path / "a.mat", H=H)
+    data = bytearray(path.read_bytes())
+    data[-200:-100] = bytes(100)
+    path.write_bytes(data)
+    with pytest.raises(InputError, match=r"a\.mat is damaged"):
+        read_all(open_dataset(path))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.mat", None, "no data file at"),
+        ("a.mat", b"", "is empty"),
+        ("a.mat", b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer"),
+        ("a.mat", b"<!DOCTYPE html>" * 20, "in another format"),
+        ("a.csv", b"1,2", r"use \.mat"),
+    ],
+)
+def test_what_is_not_a_data_file(name, content, cause, tmp_path):
+    if content is not None:
+        Path(tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        open_dataset(tmp_path / name)
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    with h5py.File(save_hdf5(tmp_path / "a.h5", H=H), "r+") as file:
+        file.attrs["channelkan_format_version"] = 2
+    with pytest.raises(InputError, match=r"version 2.*upgrade"):
+        open_dataset(tmp_path / "a.h5")
