@@ -13,8 +13,7 @@ from .baselines import BASELINES, Baseline, hold
 from .config import Config, forecast_order
 from .errors import InputError
 from .model import ChannelKAN
-from .predictor import Predictor
-from .predictor import checked_device as checked_device
+from .predictor import Predictor, checked_device
 
 Model = ChannelKAN | Baseline
 ARCHITECTURES = (ChannelKAN.architecture, *BASELINES)

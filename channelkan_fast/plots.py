@@ -71,7 +71,7 @@ def plot_results(results: Sequence[Result], path: str | os.PathLike[str]) -> Non
     panels = [(by_step, "Steps ahead", first[0].condition)]
     if len(first[0].by_speed) > 1:
         panels.insert(0, (by_speed(first), "Speed (km/h)", first[0].condition))
-    if len(first) < len(results):
+    if len({result.snr_db for result in results} - {None}) > 1:
         panels.append((by_snr(results), "SNR (dB)", "All users"))
     with figure_at(path, 4.2 * len(panels) + 1.5, 3.8) as figure:
         for i, panel in enumerate(panels, start=1):

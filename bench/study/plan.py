@@ -7,7 +7,7 @@ from channelkan_fast.baselines import NETWORKS
 SNR = 18.0
 SNRS = (0.0, 5.0, 10.0, 15.0, SNR, 20.0, 25.0, 30.0)
 TEST_SPEEDS = ",".join(str(speed) for speed in range(10, 101, 10))
-RATES = (1e-3, 3e-3, 1e-2)
+RATES = (1e-3, 3e-3, 1e-2, 3e-2)
 SEEDS = (0, 1, 2)
 TRACES = ((80, 10), (80, 20), (90, 20), (100, 10))  # Figure 4's km/h and dB
 

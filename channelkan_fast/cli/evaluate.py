@@ -59,6 +59,8 @@ def evaluate(
     snrs = parse_snrs(snr or ["inf"])
     if noisy_targets and snrs == [None]:
         raise InputError("--noisy-targets adds noise at the history's SNR: pass --snr 18 too")
+    if out and plot and out.resolve() == plot.resolve():
+        raise InputError("--out and --plot name one file, and each needs its own")
 
     from .. import checkpoint, evaluation
     from ..data import open_dataset

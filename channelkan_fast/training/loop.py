@@ -56,10 +56,13 @@ def train(
     processes = processes or Processes(torch.device("cpu"))
     for dataset, _ in splits:
         _check_fit(model, dataset)
+    out = Path(out)
+    if out.exists() and not out.is_file():
+        raise InputError(f"can't write {out}: it isn't a regular file")
     model.to(processes.device)
     # The same algorithms every time, so that one seed gives one result on a GPU too.
     with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-        run = _Run(model, splits, recipe, Path(out), processes)
+        run = _Run(model, splits, recipe, out, processes)
         if isinstance(model, Wiener):
             run.fit(model)
         else:

@@ -1,0 +1,41 @@
+"""The study's one command."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from channelkan_fast.errors import BackendError, InputError
+
+from .experiments import run_experiments
+from .plan import BUDGETS
+from .report import write_report
+from .runs import Study
+
+
+def study(
+    budget: Annotated[
+        Literal["cpu", "full"], typer.Option(help="cpu fits 2 cores; full needs a GPU.")
+    ] = "cpu",
+    device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")] = "cpu",
+    work: Annotated[
+        Path | None,
+        typer.Option(help="The folder for 2.5 GB of data.", show_default="build/study-BUDGET"),
+    ] = None,
+) -> None:
+    """Redo the paper's figures and tables. The same command resumes an interrupted study."""
+    work = work or Path("build") / f"study-{budget}"
+    try:
+        results = run_experiments(Study(BUDGETS[budget], work, device))
+    except (InputError, BackendError) as error:
+        raise SystemExit(f"error: {error}") from error
+    report = work / "report"
+    report.mkdir(exist_ok=True)
+    (report / "study.json").write_text(json.dumps(results) + "\n")
+    print(write_report(results, report))
+    print(f"The results, tables and figures are in {report}.")
+
+
+if __name__ == "__main__":
+    typer.run(study)

@@ -1,0 +1,105 @@
+"""Trains `uma-array` on simulated users, and compares it with `ar` wherever it claims to work.
+
+python -m bench.study.shipped train
+python -m bench.study.shipped check
+"""
+
+import json
+import subprocess
+import sys
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from channelkan_fast.catalog import load_predictor
+from channelkan_fast.cli.tables import print_table
+from channelkan_fast.data.console import track
+from channelkan_fast.data.simulate import Scenario, simulate, simulate_to_file
+from channelkan_fast.evaluation import evaluate
+
+ROOT = Path(__file__).parents[2]
+WEIGHTS = ROOT / "channelkan_fast" / "weights" / "uma-array.safetensors"
+RESULTS = Path(__file__).parent / "results"
+
+# Rows, columns and polarisations: 4, 8, 16, 32 and 64 ports.
+PANELS = [(1, 2, 2), (2, 2, 2), (4, 4, 1), (4, 4, 2), (4, 8, 2)]
+CHECKED_SPEEDS = "0,3,10,30,60,90,120"
+CHECKED_SNRS = (0, 10, 18, 25, 35)
+CHECK_SEED = 1000  # far from those of the training files
+
+app = typer.Typer(add_completion=False, no_args_is_help=True)
+
+
+def scenarios(speed: str) -> list[Scenario]:
+    return [
+        Scenario(speed, rows=rows, columns=columns, polarisations=ways, antenna=antenna, los=los)
+        for los, antenna, (rows, columns, ways) in product(
+            (False, True), ("directional", "omni"), PANELS
+        )
+    ]
+
+
+def describe(scenario: Scenario) -> str:
+    return f"{'los' if scenario.los else 'nlos'}-{scenario.antenna}-{scenario.antennas}"
+
+
+@app.command()
+def train(
+    work: Annotated[Path, typer.Option(help="The folder for 4 GB of data.")] = Path(
+        "build/shipped"
+    ),
+    out: Path = WEIGHTS,
+    users: Annotated[int, typer.Option(help="Users in each scenario.")] = 1000,
+    steps: int = 80_000,
+) -> None:
+    """Simulate each scenario, then run `channelkan train` on them all. It resumes."""
+    work.mkdir(parents=True, exist_ok=True)
+    files = []
+    for seed, scenario in enumerate(scenarios("0:120"), start=100):
+        files.append(work / f"{describe(scenario)}-ports-{users}-users.h5")
+        if not files[-1].exists():
+            simulate_to_file(files[-1], users, scenario, seed)
+    recipe = ["--snr", "0:35", "--loss", "db", "--steps", str(steps)]
+    command = [sys.executable, "-m", "channelkan_fast", "train", *files, *recipe, "--out", out]
+    raise typer.Exit(subprocess.run(command).returncode)
+
+
+@app.command()
+def check(
+    model: str = "uma-array",
+    users: Annotated[int, typer.Option(help="Users at each speed of each scenario.")] = 30,
+    seed: int = CHECK_SEED,
+    out: Path = RESULTS / "uma-array.json",
+) -> None:
+    """Score fresh users in every cell of the grid; fail if `ar` is better in any."""
+    cells: list[dict[str, Any]] = []
+    count = users * len(CHECKED_SPEEDS.split(","))
+    for offset, scenario in enumerate(track(scenarios(CHECKED_SPEEDS), "Checking")):
+        sizes = scenario.history, scenario.horizon, scenario.subcarriers
+        pair = [load_predictor(name, *sizes) for name in (model, "ar")]
+        results = evaluate(simulate(count, scenario, seed + offset), pair, CHECKED_SNRS)
+        for ours, theirs in zip(results[::2], results[1::2], strict=True):
+            for speed, scores in ours.by_speed.items():
+                place = {"scenario": describe(scenario), "snr_db": ours.snr_db, "speed_kmh": speed}
+                both = {"nmse": scores.nmse, "ar": theirs.by_speed[speed].nmse}
+                cells.append(place | {name: float(f"{nmse:.4g}") for name, nmse in both.items()})
+    out.write_text("[\n" + ",\n".join(map(json.dumps, cells)) + "\n]\n")
+
+    rows = []
+    for name in dict.fromkeys(cell["scenario"] for cell in cells):
+        ratios = [
+            [c["nmse"] / c["ar"] for c in cells if (c["scenario"], c["snr_db"]) == (name, snr)]
+            for snr in CHECKED_SNRS
+        ]
+        rows.append([name, *(f"{min(each):.2f}-{max(each):.2f}" for each in ratios)])
+    headers = ["scenario", *(f"{snr} dB" for snr in CHECKED_SNRS)]
+    print_table("NMSE over ar's, from the best speed to the worst", headers, rows)
+    worse = sum(cell["nmse"] > cell["ar"] for cell in cells)
+    print(f"Worse than ar in {worse} of {len(cells)} cells.")
+    raise typer.Exit(worse > 0)
+
+
+if __name__ == "__main__":
+    app()

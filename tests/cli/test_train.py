@@ -1,0 +1,99 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from channelkan_fast import ChannelKAN, Config
+from channelkan_fast.catalog import load_model
+from tests.cli.running import refusal, run
+from tests.training.channels import fading, saved
+
+QUICK = ["--steps", 10, "--batch", 8]
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+def trained(out, *arguments):
+    result = run("train", *QUICK, *arguments, "--out", out)
+    assert result.code == 0, result.err
+    assert result.out.startswith(f"Wrote {out}")
+    return load_model(out)
+
+
+def test_the_shape_comes_from_the_data_and_the_rest_from_the_options(tmp_path, out):
+    sizes = {"history": 7, "horizon": 3, "subcarriers": 5}
+    data = saved(tmp_path, antennas=3, **sizes)
+    assert trained(out, data).config == Config.preset("array", **sizes)
+    options = ["--preset", "paper", "--set", "kan=False", "--set", "channels=[4]", "--snr", "inf"]
+    expected = Config.preset("paper", **sizes, kan=False, channels=(4,))
+    assert trained(out, data, *options).config == expected
+    assert trained(out, data, "--baseline", "wiener").architecture == "wiener"
+
+
+def test_a_recording_and_files_with_different_arrays(tmp_path, out):
+    np.save(tmp_path / "recording.npy", fading(users=1, antennas=3, history=100))
+    files = tmp_path / "recording.npy", saved(tmp_path)
+    assert trained(out, *files, "--history", 8, "--horizon", 2).fusion.weight.any()
+
+
+def test_fine_tuning_starts_from_the_given_weights(tmp_path, out):
+    data = saved(tmp_path, history=16, horizon=4, subcarriers=48)
+    tuned, shipped = trained(out, data, "--init", "uma-array"), ChannelKAN.load("uma-array")
+    moved = (tuned.fusion.weight - shipped.fusion.weight).norm() / shipped.fusion.weight.norm()
+    assert 0 < moved < 0.2
+    other = saved(tmp_path, history=16, horizon=4)
+    assert "subcarriers is 48" in refusal("train", other, "--init", "uma-array", "--out", out)
+
+
+def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(tmp_path, out):
+    options = [saved(tmp_path), "--steps", 300, "--batch", 4, "--set", "channels=[4]"]
+    command = [sys.executable, "-m", "channelkan_fast", "train", *map(str, options), "--out", out]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert any(line.startswith("Step 60:") for line in process.stderr)
+        process.kill()
+    assert not out.exists()
+    assert "Resuming at step" in run("train", *options, "--out", out).err
+    unbroken = trained(tmp_path / "unbroken.safetensors", *options)
+    assert unbroken.fusion.weight.any()
+    torch.testing.assert_close(load_model(out).state_dict(), unbroken.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--preset", "huge"], "unknown preset"),
+        (["--baseline", "mamba"], "unknown architecture"),
+        (["--baseline", "gru", "--preset", "paper"], "pass one"),
+        (["--set", "history=3"], "can't change"),
+        (["--set", "channels=4,4"], "such as [32,32]"),
+        (["--set", "degree=99"], "degree must be"),
+        (["--snr", "5:inf"], "LOW:HIGH"),
+        (["--steps", "0"], "steps must be"),
+        (["--batch", "100000000"], "batch must be"),
+        (["--validation", "1"], "between 0 and 1"),
+        (["--device", "abacus"], "unknown device"),
+        (["--out", "absent/model.safetensors"], "doesn't exist"),
+        (["--out", "."], "isn't a regular file"),
+        (["--out", "data.npz"], "one of the inputs"),
+        (["--fdd", "--target-variable", "target"], "another band"),
+    ],
+)
+def test_wrong_options_fail_before_training(tmp_path, monkeypatch, options, cause):
+    monkeypatch.chdir(tmp_path)
+    data = saved(tmp_path)
+    assert cause in refusal("train", data, "--steps", 10**9, *options)
+    assert list(tmp_path.iterdir()) == [data]
+
+
+def test_nan_in_the_data_keeps_the_earlier_model(tmp_path, out):
+    channel = fading(history=16, horizon=4)
+    channel[7, 1, 18, 2] = np.inf
+    np.save(tmp_path / "data.npy", channel)
+    out.write_text("earlier")
+    assert "sample 7" in refusal("train", tmp_path / "data.npy", "--out", out)
+    assert out.read_text() == "earlier"

@@ -1,0 +1,84 @@
+import json
+
+import numpy as np
+import pytest
+
+from channelkan_fast import InputError
+from channelkan_fast.catalog import Forecaster, load_predictor
+from channelkan_fast.data import Dataset
+from channelkan_fast.evaluation import Result, evaluate, group_speeds
+from tests.training.channels import fading
+
+HOLD = load_predictor("hold", 8, 2, 48)
+
+
+def tones(turns, gains=1, speeds=None):
+    """Each user's phase turns by so much in each step."""
+    phases = np.exp(2j * np.pi * np.multiply.outer(turns, np.arange(10)))
+    channel = (np.reshape(gains, (-1, 1)) * phases)[:, None, :, None] * np.ones((4, 1, 48))
+    return Dataset.from_arrays(channel[:, :, :8], channel[:, :, 8:], speeds)
+
+
+def hold_error(turn, ahead):
+    return 2 - 2 * np.cos(2 * np.pi * turn * ahead)
+
+
+def test_hold_on_tones_by_speed_and_step_whatever_each_users_power():
+    data = tones([0.02, 0.1, 0.1], gains=[1e-15, 1, 1e15], speeds=[10, 50, 50])
+    (result,) = evaluate(data, [HOLD])
+    slow, fast = (hold_error(turn, np.array([1, 2])) for turn in (0.02, 0.1))
+    assert result.by_speed[10].nmse_by_step == pytest.approx(slow, rel=1e-4)
+    assert result.by_speed[50].nmse == pytest.approx(fast.mean(), rel=1e-4)
+    assert result.mean.nmse == pytest.approx((slow + 2 * fast).mean() / 3, rel=1e-4)
+    assert result.mean.nmse_db == pytest.approx(10 * np.log10(result.mean.nmse))
+    # Hold is right but for a common phase.
+    assert (result.mean.sgcs, result.mean.spectral_efficiency) == pytest.approx((1, 7.331), 1e-4)
+
+
+def test_noise_is_relative_to_each_user_and_on_the_history_alone():
+    data = tones(np.zeros(200), gains=np.logspace(-6, 6, 200))
+    clean, at_10, at_20 = (r.mean for r in evaluate(data, [HOLD], [None, 10, 20]))
+    assert clean.nmse < 1e-12
+    assert (at_10.nmse, at_20.nmse) == pytest.approx((0.1, 0.01), rel=0.02)
+
+
+def test_noisy_targets_put_a_floor_under_a_perfect_prediction():
+    perfect = Forecaster("perfect", 8, 2, lambda history: 0 * history + 1)
+    (result,) = evaluate(tones(np.zeros(200)), [perfect], [18], noisy_targets=True)
+    assert result.mean.nmse == pytest.approx(0.0156, rel=0.015)
+
+
+def test_the_noise_depends_on_the_seed_alone():
+    data = tones([0.01, 0.02])
+    first, twin = evaluate(data, [HOLD, HOLD], [10])
+    assert first == twin == evaluate(data, [HOLD], [0, 10])[1]
+    assert first != evaluate(data, [HOLD], [10], seed=1)[0]
+
+
+def test_silent_users_and_null_subcarriers_are_left_out():
+    channel = fading(users=3, subcarriers=48)
+    channel[0], channel[..., :5] = 0, 0
+    (padded,) = evaluate(Dataset.from_arrays(channel[:, :, :8], channel[:, :, 8:]), [HOLD])
+    live = channel[1:, ..., 5:]
+    (plain,) = evaluate(Dataset.from_arrays(live[:, :, :8], live[:, :, 8:]), [HOLD])
+    assert padded.mean.users == 2
+    assert (padded.mean.nmse, padded.mean.sgcs) == pytest.approx((plain.mean.nmse, plain.mean.sgcs))
+    with pytest.raises(InputError, match="all zero"):
+        evaluate(tones([0.1], gains=0), [HOLD])
+
+
+def test_a_prediction_of_nan_is_refused():
+    with pytest.raises(InputError, match="broken predicts NaN"):
+        evaluate(tones([0.1]), [Forecaster("broken", 8, 2, lambda history: history * np.nan)])
+
+
+def test_results_survive_strict_json_even_with_no_error():
+    (result,) = evaluate(tones([0.0], speeds=[3]), [HOLD])
+    assert Result.from_json(json.loads(json.dumps(result.as_json(), allow_nan=False))) == result
+
+
+def test_many_speeds_are_rounded_and_few_are_kept():
+    groups = group_speeds(np.linspace(10, 100, 500))
+    assert list(groups) == list(range(10, 101, 10))
+    assert (sum(groups.values()) == 1).all()
+    assert list(group_speeds(np.array([3.5, 120, 3.5]))) == [3.5, 120]
