@@ -4,6 +4,8 @@ TRITON_INTERPRET=1 must be set first. The bounds check can't see a stray access 
 another argument of the same launch.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 import triton.language as tl
@@ -83,6 +85,9 @@ def _patch_language_once(function):
     return _patched_scopes[module]
 
 
+# These checks triple the cost of integer arithmetic, and the interpreter never acts on them.
+_builder = interpreter.interpreter_builder
+_builder.options = replace(_builder.options, sanitize_overflow=False)
 interpreter.GridExecutor.__call__ = _strict_launch
 interpreter._patch_lang = _patch_language_once
 interpreter._patch_lang_tensor = _patch_tensor_for_range

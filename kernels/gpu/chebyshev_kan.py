@@ -1,0 +1,144 @@
+# mypy: allow-untyped-defs
+"""The element-wise Chebyshev KAN: tanh, the recurrence and the contraction in one pass."""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from .launch import block_for, cdiv, launch, scratch, tuned
+from .partial_sums import count_shares, sum_partials
+
+
+@triton.jit
+def tanh(x):
+    """tanh x and its slope, each accurate near zero and near saturation."""
+    decay = tl.exp2(tl.abs(x) * -2.8853900817779268)  # exp(-2|x|)
+    inverse = 1.0 / (1.0 + decay)
+    far = (1.0 - decay) * inverse
+    s = x * x
+    near = x + x * s * (-1 / 3 + s * (2 / 15 + s * (-17 / 315 + s * (62 / 2835))))
+    return tl.where(s < 0.09, near, tl.where(x < 0, -far, far)), 4.0 * decay * inverse * inverse
+
+
+@triton.jit
+def advance(t, current, previous):
+    """One step of the recurrence that Chebyshev polynomials of both kinds follow.
+
+    `previous` is carried negated: Triton doesn't prefetch in a loop that hands a value on as it is.
+    """
+    return 2.0 * t * current + previous, current * -1.0
+
+
+@triton.jit
+def first_kind(t):
+    """T_0 and T_-1, to `advance` from."""
+    return tl.full(t.shape, 1.0, tl.float32), -t
+
+
+@triton.jit
+def second_kind(t):
+    """U_0 and U_-1, to `advance` from. The slope of T_m is m U_(m-1)."""
+    return tl.full(t.shape, 1.0, tl.float32), tl.full(t.shape, 0.0, tl.float32)
+
+
+@triton.jit
+def chebyshev_series(x, coeffs, stride, live, TERMS: tl.constexpr):
+    """The sum of c_m T_m(tanh x). `coeffs` points at each element's c_0, `stride` before its c_1."""
+    t, _ = tanh(x)
+    term, previous = first_kind(t)
+    total = tl.load(coeffs, live, 0.0).to(tl.float32) * term
+    for _m in tl.static_range(1, TERMS):
+        coeffs += stride
+        term, previous = advance(t, term, previous)
+        total += tl.load(coeffs, live, 0.0).to(tl.float32) * term
+    return total
+
+
+@triton.jit
+def _columns(tile, BLOCK: tl.constexpr):
+    """Four columns to a thread whatever the dtypes, so that no tile changes its layout."""
+    return tl.max_contiguous(tile.to(tl.int64) * BLOCK + tl.arange(0, BLOCK), 4)[None, :]
+
+
+@triton.jit(do_not_specialize=["batch"])
+def _kan_kernel(
+    x, coeffs, y, batch, width, TERMS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr
+):
+    across = tl.cdiv(width, BLOCK)
+    row = ((tl.program_id(0) // across).to(tl.int64) * ROWS + tl.arange(0, ROWS))[:, None]
+    column = _columns(tl.program_id(0) % across, BLOCK)
+    at, live = row * width + column, (row < batch) & (column < width)
+    values = tl.load(x + at, live, 0.0).to(tl.float32)
+    tl.store(y + at, chebyshev_series(values, coeffs + column, width, column < width, TERMS), live)
+
+
+@triton.jit(do_not_specialize=["batch"])
+def _kan_backward_kernel(
+    grad, x, coeffs, x_grad, partials, batch, width,
+    TERMS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    column = _columns(tl.program_id(0), BLOCK)
+    share = tl.program_id(1)
+    sums, slopes = (), ()
+    coeffs += column
+    for m in tl.static_range(TERMS):
+        sums += (tl.zeros((1, BLOCK), tl.float32),)
+        slopes += (m * tl.load(coeffs, column < width, 0.0).to(tl.float32),)
+        coeffs += width
+
+    for tile in range(share, tl.cdiv(batch, ROWS), tl.num_programs(1)):
+        row = (tl.cast(tile, tl.int64) * ROWS + tl.arange(0, ROWS))[:, None]
+        at, live = row * width + column, (row < batch) & (column < width)
+        g = tl.load(grad + at, live, 0.0).to(tl.float32)
+        t, tanh_slope = tanh(tl.load(x + at, live, 0.0).to(tl.float32))
+        term, previous = first_kind(t)
+        u, u_previous = second_kind(t)
+        slope = tl.zeros((ROWS, BLOCK), tl.float32)
+        updated = (sums[0] + tl.sum(g, 0, keep_dims=True),)
+        for m in tl.static_range(1, TERMS):
+            term, previous = advance(t, term, previous)
+            updated += (sums[m] + tl.sum(g * term, 0, keep_dims=True),)
+            slope += slopes[m] * u
+            u, u_previous = advance(t, u, u_previous)
+        sums = updated
+        tl.store(x_grad + at, g * slope * tanh_slope, live)
+
+    for m in tl.static_range(TERMS):
+        at_share = (share.to(tl.int64) * TERMS + m) * width + column
+        tl.store(partials + at_share, sums[m], column < width)
+
+
+def _tile(name: str, x: Tensor, terms: int) -> tuple[int, int, int, dict[str, int]]:
+    """The width, then a tile's rows and columns. Each thread keeps its own columns' coefficients."""
+    size, options = tuned(name)
+    width = math.prod(x.shape[1:])
+    block = block_for(width, most=32 * options["num_warps"] * (4 if terms <= 9 else 1))
+    return width, size // block, block, options
+
+
+def chebyshev_kan(x: Tensor, coeffs: Tensor) -> Tensor:
+    y = torch.empty_like(x, memory_format=torch.contiguous_format)
+    width, rows, block, options = _tile("chebyshev_kan", x, len(coeffs))
+    grid = (cdiv(len(x), rows) * cdiv(width, block),)
+    launch(_kan_kernel, grid, x, coeffs, y, len(x), width, len(coeffs), rows, block, **options)
+    return y
+
+
+def kan_gradients(grad: Tensor, x: Tensor, coeffs: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradient of `x`, and partial sums for that of `coeffs`."""
+    width, rows, block, options = _tile("chebyshev_kan_backward", x, len(coeffs))
+    shares = count_shares(cdiv(len(x), 4 * rows), cdiv(width, block))
+    x_grad, partials = scratch(x, *x.shape, dtype=x.dtype), scratch(x, shares, *coeffs.shape)
+    launch(
+        _kan_backward_kernel, (cdiv(width, block), shares),
+        grad, x, coeffs, x_grad, partials, len(x), width, len(coeffs), rows, block, **options,
+    )  # fmt: skip
+    return x_grad, partials
+
+
+def chebyshev_kan_backward(grad: Tensor, x: Tensor, coeffs: Tensor) -> tuple[Tensor, Tensor]:
+    x_grad, partials = kan_gradients(grad, x, coeffs)
+    return x_grad, *sum_partials([partials], [coeffs])

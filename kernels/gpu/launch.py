@@ -1,0 +1,61 @@
+"""Launching a kernel, and the table of launch configurations."""
+
+import threading
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+
+INTERPRETED: bool = triton.knobs.runtime.interpret
+
+# Autotuning needs a driver and reruns kernels, so the choices are fixed here. `python -m bench.gpu`
+# times the alternatives. Upper-case entries are tile sizes; the rest are Triton's own options.
+TUNING: dict[str, dict[str, int]] = {
+    "chebyshev_kan": {"TILE": 4096, "num_warps": 4},
+    "chebyshev_kan_backward": {"TILE": 2048, "num_warps": 4},
+    "chebyshev_linear": {"DEPTH": 32, "num_warps": 4, "num_stages": 2},
+    "spectral_topk": {"ROWS": 64, "num_warps": 4, "num_stages": 1},
+    "branch": {"SPAN": 64, "num_warps": 4, "num_stages": 1},
+    "conv_layer": {"SPAN": 64, "num_warps": 4, "num_stages": 2},
+    "conv_gradients": {"SPAN": 32, "num_warps": 4, "num_stages": 2},
+    "subcarrier_dft": {"ROWS": 16, "num_warps": 4, "num_stages": 2},
+    "ar_forecast": {"TAPS": 4, "num_warps": 4, "num_stages": 1},
+    "dense_fusion": {"BLOCK": 128, "num_warps": 8, "num_stages": 3},
+}
+
+# Enough programs to fill an H100 four times over. It doesn't follow the device, so that the order
+# of every sum depends on the shapes alone.
+FULL_GRID = 4 * 132
+
+# The interpreter keeps the running program's index in a global.
+_INTERPRETER_LOCK = threading.Lock()
+
+
+def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *args: Any, **options: Any) -> None:
+    """Runs `kernel` on the current stream of `first`'s device. Only `grid[0]` may pass 65,535."""
+    if 0 in grid:
+        return
+    with _INTERPRETER_LOCK if INTERPRETED else torch.cuda.device_of(first):
+        kernel[grid](first, *args, **options)
+
+
+def tuned(name: str) -> tuple[int, dict[str, int]]:
+    """A kernel's tile size, and its launch options."""
+    (_, size), *options = TUNING[name].items()
+    return size, dict(options)
+
+
+def scratch(like: Tensor, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    """An uninitialised tensor on `like`'s device, whatever torch's default dtype is."""
+    return torch.empty(shape, dtype=dtype, device=like.device)
+
+
+# Triton's own versions of these two cost microseconds a call.
+def cdiv(count: int, block: int) -> int:
+    return -(-count // block)
+
+
+def block_for(count: int, least: int = 1, most: int = 2**30) -> int:
+    """The power of two that covers `count`, kept from `least` to `most`."""
+    return min(max(1 << (count - 1).bit_length(), least), most)

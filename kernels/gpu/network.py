@@ -1,0 +1,215 @@
+# mypy: allow-untyped-defs
+"""The network for inference: from a complex window to the fusion, with weights packed once.
+
+The window comes in one domain, and the programs of the other domain transform it as they load it.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from .branch import branch_tile, locate, tile_at, tiles_per_link
+from .convolution import pack_convolutions, padded, widths_of
+from .launch import FULL_GRID, cdiv, launch, scratch, tuned
+from .numerics import norm
+from .partial_sums import count_shares, sum_partials
+from .pieces import load_pieces, multiply, pack, split, store_pieces
+from .spectral_topk import spectral_table
+from .subcarrier_dft import dft_table, dft_tile, from_pairs, subcarrier_dft, to_pairs
+
+_HEADROOM = tl.constexpr(4.0)
+
+
+@triton.jit
+def _either(pair, domain):
+    """The frequency or the delay branch's pointer."""
+    return tl.where(domain == 0, pair[0], pair[1])
+
+
+@triton.jit
+def _each_layer(pairs, domain):
+    chosen = ()
+    for layer in tl.static_range(len(pairs)):
+        chosen += (_either(pairs[layer], domain),)
+    return chosen
+
+
+@triton.jit
+def _network_kernel(
+    window, dft, tables, packed, biases, coeffs, tap_fusion, output, scales, plane,
+    K: tl.constexpr, PITCH: tl.constexpr, WIDTHS: tl.constexpr, KEEP: tl.constexpr,
+    TERMS: tl.constexpr, HORIZON: tl.constexpr, PRIOR: tl.constexpr, PIECES: tl.constexpr,
+    SPAN: tl.constexpr,
+):  # fmt: skip
+    """One branch of one link. With `PRIOR` the window is in taps, and ends with the forecast."""
+    STEPS: tl.constexpr = WIDTHS[0] // 2
+    domain = tl.program_id(0) % 2
+    link, first, low, high = locate(tl.program_id(0) // 2, K, SPAN, WIDTHS)
+    window += link * PITCH
+    k, step = first + tl.arange(0, SPAN), tl.arange(0, padded(WIDTHS[0]) // 2)
+    pair = 2 * first + tl.arange(0, 2 * SPAN)[None, :]
+    owned = (k >= low) & (k < high)
+
+    scale = norm(window, STEPS * 2 * K, 2048) * (_HEADROOM * (STEPS * K) ** -0.5)
+    if domain == PRIOR:
+        inside = (step < STEPS)[:, None] & (pair >= 0) & (pair < 2 * K)
+        x = from_pairs(tl.load(window + step[:, None] * 2 * K + pair, inside, 0.0))
+    else:
+        x = dft_tile(window + step * 2 * K, step < STEPS, dft, k, K, not PRIOR)
+    features = branch_tile(
+        x * tl.where(scale == 0, 0.0, 1.0 / scale), link, k, owned,
+        None if tables is None else _either(tables, domain),
+        _each_layer(packed, domain), _each_layer(biases, domain),
+        None if coeffs is None else _either(coeffs, domain),
+        None, K, WIDTHS, KEEP, TERMS, PIECES,
+    )  # fmt: skip
+
+    if tap_fusion is None:
+        at, live = tile_at(k, owned, K, WIDTHS[0])
+        output += (2 * link + domain) * WIDTHS[0] * K
+        store_pieces(output + at, plane, features, live, PIECES)
+        if (domain == 0) & (low == 0):
+            tl.store(scales + link, scale)
+    else:
+        future = _fuse_taps(features, tap_fusion, domain, HORIZON, PIECES) * scale
+        ahead = tl.arange(0, future.shape[0])[:, None]
+        at, live = ahead * 2 * K + pair, (ahead < HORIZON) & (pair >= 2 * low) & (pair < 2 * high)
+        if PRIOR:
+            future += tl.load(window + (STEPS - HORIZON) * 2 * K + at, live & (domain == 1), 0.0)
+        tl.store(output + domain * plane.to(tl.int64) + link * HORIZON * 2 * K + at, future, live)
+
+
+@triton.constexpr_function
+def _padded_horizon(horizon):
+    return max(8, 1 << (horizon - 1).bit_length())
+
+
+@triton.jit
+def _fuse_taps(features, weights, domain, HORIZON: tl.constexpr, PIECES: tl.constexpr):
+    INPUTS: tl.constexpr = features.shape[1]
+    OUTPUTS: tl.constexpr = 2 * _padded_horizon(HORIZON)
+    at = tl.arange(0, INPUTS)[:, None] * OUTPUTS + tl.arange(0, OUTPUTS)[None, :]
+    weights += domain * PIECES * INPUTS * OUTPUTS
+    matrix = load_pieces(weights + at, INPUTS * OUTPUTS, None, PIECES)
+    return to_pairs(multiply(split(features, PIECES), matrix))
+
+
+@triton.jit(do_not_specialize=["links"])
+def _dense_fusion_kernel(
+    features, weights, bias, scales, partials, links, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr,
+    PIECES: tl.constexpr, BLOCK: tl.constexpr, DEPTH: tl.constexpr,
+):  # fmt: skip
+    PITCH: tl.constexpr = (OUTPUTS + 127) // 128 * 128
+    SIZE: tl.constexpr = (INPUTS + 127) // 128 * 128 * PITCH
+    ACROSS: tl.constexpr = (OUTPUTS + BLOCK - 1) // BLOCK
+    links, share = links.to(tl.int64), tl.program_id(1)
+    link = (tl.program_id(0).to(tl.int64) // ACROSS * BLOCK + tl.arange(0, BLOCK))[:, None]
+    output = (tl.program_id(0) % ACROSS * BLOCK + tl.arange(0, BLOCK))[None, :]
+    total = tl.zeros((BLOCK, BLOCK), tl.float32)
+    for tile in range(share, (INPUTS + DEPTH - 1) // DEPTH, tl.num_programs(1)):
+        inner = tile * DEPTH + tl.arange(0, DEPTH)
+        wanted = (link < links) & (inner < INPUTS)[None, :]
+        a = load_pieces(features + link * INPUTS + inner[None, :], links * INPUTS, wanted, PIECES)
+        b = load_pieces(weights + inner[:, None] * PITCH + output, SIZE, None, PIECES)
+        total += multiply(a, b)
+    total += tl.load(bias + output, (output < OUTPUTS) & (share == 0), 0.0)
+    total *= tl.load(scales + link, link < links, 0.0)
+    live = (link < links) & (output < OUTPUTS)
+    tl.store(partials + (share * links + link) * OUTPUTS + output, total, live)
+
+
+class BranchWeights(NamedTuple):
+    mix: Tensor | None
+    weights: Sequence[Tensor]
+    biases: Sequence[Tensor]
+    coeffs: Tensor | None
+
+
+class Network:
+    """Both branches and the fusion, from fp32 weights on the device. `pieces` is 3, or 1 for bf16."""
+
+    def __init__(
+        self,
+        branches: Sequence[BranchWeights],
+        keep: Sequence[int],
+        fusion: Tensor,
+        bias: Tensor | None,
+        subcarriers: int,
+        prior: bool,
+        pieces: int,
+    ) -> None:
+        mixes, weights, biases, coeffs = zip(*branches, strict=True)
+        self.widths, self.keep = widths_of(weights[0]), tuple(keep)
+        self.prior, self.pieces = prior, pieces
+        self.dft = dft_table(subcarriers, fusion.device)
+        self.tables = None if mixes[0] is None else tuple(map(spectral_table, mixes))
+        self.packed = tuple(zip(*map(pack_convolutions, weights), strict=True))
+        self.biases = tuple(zip(*biases, strict=True))
+        self.coeffs = None if coeffs[0] is None else coeffs
+        if bias is None:
+            self.horizon, steps = fusion.shape[1] // 2, fusion.shape[2] // 2
+            gaps = padded(2 * steps) // 2 - steps, _padded_horizon(self.horizon) - self.horizon
+            spread = F.pad(
+                fusion.view(2, 2, self.horizon, 2, steps), (0, gaps[0], 0, 0, 0, gaps[1])
+            )
+            self.fusion, self.bias = pack(spread.flatten(3).flatten(1, 2).mT, pieces, 16), None
+        else:
+            # The outputs are reordered from two planes to complex pairs.
+            self.horizon = len(bias) // (2 * subcarriers)
+            paired = fusion.unflatten(0, (2, -1)).permute(2, 1, 0).flatten(1)
+            self.fusion, self.bias = pack(paired[None], pieces, 128), bias.view(2, -1).T.flatten()
+
+    def __call__(self, window: Tensor) -> Tensor:
+        """`[N, P, K, 2]` from `[N, T, K, 2]`, which may have gaps between links.
+
+        With `prior` the window is in taps, and its last P steps, the forecast, join the result.
+        """
+        links, steps, subcarriers, _ = window.shape
+        shape = (links, self.horizon, subcarriers, 2)
+        if self.bias is None:
+            parts = scratch(window, 2, *shape)
+            self._run_branches(window, self.fusion, parts, None)
+            direct, taps = parts
+        else:
+            inputs = 4 * steps * subcarriers
+            features = scratch(window, self.pieces, links, inputs, dtype=torch.bfloat16)
+            scales = scratch(window, links)
+            self._run_branches(window, None, features, scales)
+            direct, taps = self._dense_fusion(features, scales, shape), window[:, -self.horizon :]
+            if not self.prior:
+                return direct
+        future = scratch(window, *shape)
+        subcarrier_dft(taps, self.dft, future, addend=direct)
+        return future
+
+    def _run_branches(
+        self, window: Tensor, tap_fusion: Tensor | None, output: Tensor, scales: Tensor | None
+    ) -> None:
+        (links, _, subcarriers, _), (span, options) = window.shape, tuned("branch")
+        launch(
+            _network_kernel, (2 * links * tiles_per_link(subcarriers, span, self.widths),),
+            window, self.dft, self.tables, self.packed, self.biases, self.coeffs, tap_fusion,
+            output, scales, output.stride(0), subcarriers, window.stride(0), self.widths, self.keep,
+            len(self.coeffs[0]) if self.coeffs else 0, self.horizon, self.prior, self.pieces, span,
+            **options,
+        )  # fmt: skip
+
+    def _dense_fusion(self, features: Tensor, scales: Tensor, shape: tuple[int, ...]) -> Tensor:
+        _, links, inputs = features.shape
+        outputs, (block, options) = math.prod(shape[1:]), tuned("dense_fusion")
+        depth = 64 if self.pieces == 1 else 32
+        # A small batch splits the inputs between programs, so that it still fills the chip.
+        tiles = cdiv(links, block) * cdiv(outputs, block)
+        partials = scratch(features, count_shares(inputs // 128, tiles, FULL_GRID // 4), *shape)
+        launch(
+            _dense_fusion_kernel, (tiles, len(partials)),
+            features, self.fusion, self.bias, scales, partials, links, inputs, outputs,
+            self.pieces, block, depth, **options,
+        )  # fmt: skip
+        return partials[0] if len(partials) == 1 else sum_partials([partials], [partials[0]])[0]

@@ -1,0 +1,62 @@
+# mypy: allow-untyped-defs
+"""Small device functions that several kernels share."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def pick(options, index):
+    """`options[index]` for a tuple and a run-time index."""
+    chosen = options[0]
+    for position in tl.static_range(1, len(options)):
+        chosen = tl.where(index == position, options[position], chosen)
+    return chosen
+
+
+@triton.jit
+def unit_root(turns, PERIOD: tl.constexpr):
+    """The cosine and sine of 2 pi `turns` / `PERIOD`, for whole `turns` from 0 up.
+
+    The angle is reduced in integers, so quarter turns are exact. `tl.cos` would bring float64
+    instructions and a stack frame with it.
+    """
+    turns %= PERIOD
+    quarter = (8 * turns + PERIOD) // (2 * PERIOD)
+    angle = (4 * turns - quarter * PERIOD).to(tl.float32) * (1.5707963267948966 / PERIOD)
+    s = angle * angle
+    cosine = 1.0 + s * (-1 / 2 + s * (1 / 24 + s * (-1 / 720 + s * (1 / 40320 - s / 3628800))))
+    sine = angle + angle * s * (-1 / 6 + s * (1 / 120 + s * (-1 / 5040 + s * (1 / 362880))))
+    odd, sign = quarter % 2 == 1, tl.where(quarter % 4 < 2, 1.0, -1.0)
+    return sign * tl.where(odd, -sine, cosine), sign * tl.where(odd, cosine, sine)
+
+
+@triton.jit
+def inverse_power_of_two(peak):
+    """The power of two that brings `peak` near 1. It is finite for zero too."""
+    exponent = tl.minimum(peak.to(tl.int32, bitcast=True) & 0x7F800000, 0x7E800000)
+    return (0x7F000000 - exponent).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def norms(starts, live, count, BLOCK: tl.constexpr):
+    """The Euclidean norm of the `count` numbers from each of `starts`, at any amplitude."""
+    offset = tl.arange(0, BLOCK)[None, :]
+    peak = tl.zeros((starts.shape[0], BLOCK), tl.float32)
+    for first in range(0, count, BLOCK):
+        wanted = live[:, None] & (first + offset < count)
+        peak = tl.maximum(peak, tl.abs(tl.load(starts[:, None] + first + offset, wanted, 0.0)))
+    gain = inverse_power_of_two(tl.max(peak, 1))
+    energy = tl.zeros((starts.shape[0], BLOCK), tl.float32)
+    for first in range(0, count, BLOCK):
+        wanted = live[:, None] & (first + offset < count)
+        scaled = tl.load(starts[:, None] + first + offset, wanted, 0.0) * gain[:, None]
+        energy += scaled * scaled
+    return tl.sqrt(tl.sum(energy, 1)) / gain
+
+
+@triton.jit
+def norm(start, count, BLOCK: tl.constexpr):
+    """`norms` for one run of numbers."""
+    only = tl.zeros((1,), tl.int32)
+    return tl.sum(norms(start + only, only == 0, count, BLOCK))
