@@ -1,8 +1,11 @@
 """Seeded noise for training and evaluation."""
 
+import functools
 import hashlib
+import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,3 +19,22 @@ def seeded_generator(*keys: int, device: torch.device | str = "cpu") -> torch.Ge
 def white_noise(shape: Sequence[int], generator: torch.Generator) -> Tensor:
     """Circular Gaussian noise of unit power, on the generator's device."""
     return torch.randn(*shape, dtype=torch.complex64, generator=generator, device=generator.device)
+
+
+def quick_noise(shape: Sequence[int], generator: torch.Generator) -> Tensor:
+    """`white_noise` for training. On a CPU it makes independent draws from 65,536 Gaussian values.
+
+    That takes a quarter of the time of `randn`, which would be a tenth of a training step.
+    """
+    if generator.device.type != "cpu":
+        return white_noise(shape, generator)
+    count = math.prod(shape)
+    bits = np.random.SFC64(int(torch.randint(2**62, (), generator=generator)))
+    picks = bits.random_raw(math.ceil(count / 4)).view(np.uint16)[:count]
+    return torch.from_numpy(_gaussian_values().take(picks).reshape(shape))
+
+
+@functools.cache
+def _gaussian_values() -> np.ndarray:
+    values = white_noise([2**16], seeded_generator()).numpy()
+    return (values - values.mean()) / values.std()

@@ -33,7 +33,7 @@ class Budget:
 
 
 BUDGETS = {
-    "cpu": Budget(steps=10_000, trial_steps=500, ablation_steps=5_000),
+    "cpu": Budget(steps=9_000, trial_steps=500, ablation_steps=3_000),
     "full": Budget(steps=200_000, trial_steps=10_000, ablation_steps=200_000, batch=256),
 }
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..data import Dataset, Sampler
 from ..errors import InputError
-from ..noise import seeded_generator, white_noise
+from ..noise import quick_noise, seeded_generator
 from .processes import Processes
 from .recipe import Recipe
 
@@ -53,5 +53,5 @@ class Batches:
         if self.recipe.snr is not None:
             low, high = self.recipe.snr
             level = 10 ** (draws[1, rank] * ((low - high) / 20) - low / 20)
-            history.addcmul_(white_noise((count, *history.shape), generator)[rank], level)
+            history.addcmul_(quick_noise((count, *history.shape), generator)[rank], level)
         return history, target

@@ -1,6 +1,7 @@
 """One training step: the loss, its gradients and Adam, with no host synchronisation."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
@@ -15,9 +16,11 @@ NMSE_FLOOR = 1e-6
 
 def loss_of(prediction: Tensor, target: Tensor, kind: str) -> Tensor:
     """The mean NMSE, linear or in dB, of samples whose users have unit power."""
-    error = torch.view_as_real(prediction - target).flatten(1)
-    nmse = torch.linalg.vecdot(error, error) / target.shape[1:].numel()
-    return nmse.mean() if kind == "nmse" else 10 * (nmse + NMSE_FLOOR).log10().mean()
+    parts = torch.view_as_real(prediction), torch.view_as_real(target)
+    if kind == "nmse":
+        return 2 * F.mse_loss(*parts)
+    nmse = 2 * F.mse_loss(*parts, reduction="none").flatten(1).mean(1)
+    return 10 * (nmse + NMSE_FLOOR).log10().mean()
 
 
 class Step:
