@@ -6,6 +6,8 @@ from itertools import product
 
 Box = tuple[slice, ...]
 
+MAPPED_BYTES = 2**26
+
 
 def boxes(shape: Sequence[int], most: int, unit: Sequence[int] | None = None) -> list[Box]:
     """Covers `shape` with boxes of whole `unit`s, of up to `most` elements where a unit allows.
@@ -20,6 +22,20 @@ def boxes(shape: Sequence[int], most: int, unit: Sequence[int] | None = None) ->
         sides[axis] = min(shape[axis], sides[axis] * max(1, most // math.prod(sides)))
         if sides[axis] < shape[axis]:
             break
+    return _cut(shape, sides)
+
+
+def mapped_pieces(shape: Sequence[int], strides: Sequence[int]) -> list[Box]:
+    """Covers a view of a mapped file with boxes that each span a bounded stretch of the file.
+
+    The kernel maps megabytes around each byte that is touched, and they count as resident. So the
+    file is mapped anew for each piece.
+    """
+    pairs = zip(shape, strides, strict=True)
+    return _cut(shape, [max(1, min(size, MAPPED_BYTES // (stride or 1))) for size, stride in pairs])
+
+
+def _cut(shape: Sequence[int], sides: Sequence[int]) -> list[Box]:
     cuts = [
         [slice(start, min(start + side, size)) for start in range(0, size, side)]
         for size, side in zip(shape, sides, strict=True)

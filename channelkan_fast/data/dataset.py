@@ -113,11 +113,24 @@ class Dataset:
         self, samples: np.ndarray, antennas: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The history and target of any samples; with `antennas`, of one link of each."""
+        history, target = (tracks.take(*part, antennas) for tracks, part in self._parts(samples))
+        return history, target
+
+    def prefetch(self, samples: np.ndarray, antennas: np.ndarray | None = None) -> None:
+        """Starts the disk on a later `take`."""
+        for tracks, part in self._parts(samples):
+            tracks.prefetch(*part, antennas)
+
+    def _parts(
+        self, samples: np.ndarray
+    ) -> list[tuple[Tracks, tuple[np.ndarray, np.ndarray, int]]]:
+        """Where the history and the target lie: the users, the first snapshots and how many."""
         users, starts = self.locate(samples)
-        history = self.past.take(users, starts, self.history, antennas)
-        if self.future is None:
-            return history, self.past.take(users, starts + self.history, self.horizon, antennas)
-        return history, self.future.take(users, starts, self.horizon, antennas)
+        target_starts = starts + self.history if self.future is None else starts
+        return [
+            (self.past, (users, starts, self.history)),
+            (self.future or self.past, (users, target_starts, self.horizon)),
+        ]
 
     def read(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         """New complex64 arrays `[n, A, T, K]` and `[n, A, P, K]`, in the file's units."""

@@ -34,7 +34,7 @@ def check_not_input(out: Path, *inputs: Path) -> None:
 def check_room(folder: Path, size: int) -> None:
     """Raises unless `size` bytes fit in `folder`, so that a long job fails before it starts."""
     if (free := shutil.disk_usage(folder).free) < size:
-        raise InputError(
+        raise OSError(
             f"{os.strerror(errno.ENOSPC)}: {size / 1e6:,.1f} MB are needed in {folder}, "
             f"and {free / 1e6:,.1f} MB are free"
         )

@@ -1,9 +1,13 @@
 """`Sampler`: training batches that depend on the seed and the step alone."""
 
+import resource
+
 import numpy as np
 
 from ..errors import InputError
 from .dataset import Dataset
+
+STEPS_AHEAD = 4
 
 
 class Sampler:
@@ -16,19 +20,19 @@ class Sampler:
         self.dataset, self.size, self.seed, self.links = dataset, size, seed, links
         # The targets' power isn't needed, but finding it refuses their NaN before training starts.
         self._power, *_ = [tracks.power for tracks in dataset.sources]
+        self._disk_reads = 0
 
     def batch(self, step: int, rank: int = 0, ranks: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """One rank's share of a step's history and target, as new arrays `[B, A or 1, T or P, K]`.
 
         Both are scaled so that the history of the whole user has a mean power of 1.
         """
-        if self.size % ranks:
-            raise InputError(f"a batch of {self.size} can't be shared evenly by {ranks} processes")
-        dataset, share = self.dataset, self.size // ranks
-        own = slice(rank * share, (rank + 1) * share)
-        random = np.random.default_rng([self.seed, step])
-        samples = random.choice(len(dataset), self.size, replace=len(dataset) < self.size)[own]
-        antennas = random.integers(dataset.antennas, size=self.size)[own] if self.links else None
+        dataset, (samples, antennas) = self.dataset, self._draw(step, rank, ranks)
+        # Reading ahead costs a little, so it waits until the data has outgrown the page cache.
+        disk_reads = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+        if disk_reads != self._disk_reads:
+            self._disk_reads = disk_reads
+            dataset.prefetch(*self._draw(step + STEPS_AHEAD, rank, ranks))
         users, starts = dataset.locate(samples)
         power = self._power[users[:, None], starts[:, None] + np.arange(dataset.history)].mean(1)
         gain = (np.where(power > 0, power, 1) ** -0.5).astype(np.float32)[:, None, None, None]
@@ -37,3 +41,14 @@ class Sampler:
             parts = channel.view(np.float32)
             parts *= gain
         return history, target
+
+    def _draw(self, step: int, rank: int, ranks: int) -> tuple[np.ndarray, np.ndarray | None]:
+        if self.size % ranks:
+            raise InputError(f"a batch of {self.size} can't be shared evenly by {ranks} processes")
+        count, share = len(self.dataset), self.size // ranks
+        own = slice(rank * share, (rank + 1) * share)
+        random = np.random.default_rng([self.seed, step])
+        samples = random.choice(count, self.size, replace=count < self.size)[own]
+        if not self.links:
+            return samples, None
+        return samples, random.integers(self.dataset.antennas, size=self.size)[own]

@@ -1,22 +1,16 @@
 """A stored array seen as complex64 `[user, antenna, time, subcarrier]`, in bounded memory."""
 
 import math
-import os
-import tempfile
-import weakref
-from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from .. import limits
 from ..errors import InputError
-from .boxes import Box, boxes
+from .boxes import Box, box_shape, boxes
 from .console import track
 from .layout import Layout, parse_subcarriers
-from .paths import check_room, reserve
+from .stores import FileStore, MemoryStore
 from .variable import Variable, join_parts
 
 # All in complex values, of 8 bytes each.
@@ -27,7 +21,7 @@ MEMORY_SIZE = 2**25  # the largest array that is unpacked to memory and not to a
 
 MAX_SNAPSHOTS = 2**31
 
-Store = Callable[[], np.ndarray]
+Store = MemoryStore | FileStore
 
 
 class Tracks:
@@ -65,7 +59,8 @@ class Tracks:
         self._chunks = tuple(chunks[axis] for axis in self._order)
         # A read takes in the subcarriers between the chosen ones too.
         self._width = int(np.ptp(self.subcarrier_index)) + 1
-        self._store = self._mapped()
+        self._store: Store | None = None
+        self._first_step = 0  # of `steps`, in the store
         self._checked = False
 
     @property
@@ -92,126 +87,110 @@ class Tracks:
 
     def prepare(self, in_order: bool) -> None:
         """Unpacks the variable, unless it is large and can be read as it is stored."""
-        if self._store is None and not (in_order and self._streams):
-            self._store = self._unpack()
-            self._checked = True
+        if not (in_order and self._streams):
+            self._stored()
 
     def take(
         self, users: np.ndarray, starts: np.ndarray, steps: int, antennas: np.ndarray | None = None
     ) -> np.ndarray:
         """A new array `[n, A, steps, K]`; with `antennas`, one link of each, `[n, 1, steps, K]`."""
-        if self._store is None and len(users):
-            values, first_user, first_step = self._covering(users, starts, steps)
-        else:
-            self.prepare(in_order=False)
-            values, first_user, first_step = self._store(), 0, 0  # type: ignore[misc]
-        user, antenna, step, subcarrier = values.strides
-        windows = as_strided(
-            values,
-            (len(values), values.shape[2] - steps + 1, self.antennas, steps, self.subcarriers),
-            (user, step, antenna, step, subcarrier),
-            writeable=False,
-        )
-        index = (users - first_user, starts - first_step)
-        taken = windows[index] if antennas is None else windows[(*index, antennas)][:, None]
-        taken = np.ascontiguousarray(taken)
+        taken = self._take_directly(users, starts, steps, antennas) if self._store is None else None
+        if taken is None:
+            store = self._stored()
+            taken = store.take(users, starts + self._first_step, steps, antennas)
         if not self._checked and (bad := _first_not_finite(taken)):
             raise self._not_finite(users[bad[0]], starts[bad[0]] + bad[2])
         return taken
+
+    def prefetch(
+        self, users: np.ndarray, starts: np.ndarray, steps: int, antennas: np.ndarray | None
+    ) -> None:
+        """Starts the disk on a later `take`."""
+        if isinstance(self._store, FileStore):
+            self._store.prefetch(users, starts + self._first_step, steps, antennas)
 
     @cached_property
     def power(self) -> np.ndarray:
         """The mean power of each snapshot, `[user, time]`, from a pass that also refuses NaN."""
         self.prepare(in_order=False)
-        assert self._store is not None
         power = np.empty((self.users, len(self.steps)))
         snapshot = self.antennas * self.subcarriers
-        for users, steps in track(boxes(power.shape, BLOCK_SIZE // snapshot), self._label("Scan")):
-            parts = self._store()[users, :, steps].view(np.float32)
-            power[users, steps] = np.einsum("natk,natk->nt", parts, parts, dtype=np.float64)
-        if bad := _first_not_finite(power):
-            raise self._not_finite(*bad)
+        for box in track(boxes(power.shape, BLOCK_SIZE // snapshot), self._label("Scanning")):
+            users, steps = np.arange(box[0].start, box[0].stop), box_shape(box)[1]
+            parts = self.take(users, np.full_like(users, box[1].start), steps).view(np.float32)
+            power[box] = np.einsum("natk,natk->nt", parts, parts, dtype=np.float64)
         self._checked = True
         return power / snapshot
 
     @property
+    def _is_large(self) -> bool:
+        return self.variable.chunks is not None and math.prod(self.shape) > MEMORY_SIZE
+
+    @property
+    def _is_unpacked(self) -> bool:
+        """Whether the file already holds what unpacking would make."""
+        in_order = self._order == sorted(self._order)
+        return self.variable.offset is not None and self._chosen is None and in_order
+
+    @property
     def _streams(self) -> bool:
         """Whether it is large, and neighbouring samples come without inflating many others."""
-        if self.variable.chunks is None or math.prod(self.shape) <= MEMORY_SIZE:
+        if not self._is_large or self._is_unpacked:
             return False
         rows = self._chunks[0] * math.prod(self.user_shape[1:]) if self.user_shape else 1
         steps = min(len(self.steps), max(self._chunks[-2], 2 * limits.MAX_HISTORY))
         return min(rows, self.users) * self.antennas * steps * self._width <= BLOCK_SIZE
 
-    def _covering(
-        self, users: np.ndarray, starts: np.ndarray, steps: int
-    ) -> tuple[np.ndarray, int, int]:
-        """An array that holds all those windows, with the user and the step that it starts at."""
+    def _take_directly(
+        self, users: np.ndarray, starts: np.ndarray, steps: int, antennas: np.ndarray | None
+    ) -> np.ndarray | None:
+        """From one box of the container, or None if the windows lie too far apart for that."""
+        if not len(users):
+            return None
         row = math.prod(self.user_shape[1:])
         rows = slice(int(users.min()) // row, int(users.max()) // row + 1)
         span = slice(int(starts.min()), int(starts.max()) + steps)
         shape = ((rows.stop - rows.start) * row, self.antennas, span.stop - span.start)
         if math.prod(shape) * self._width > COVER_SIZE:
-            self.prepare(in_order=False)
-            return self._store(), 0, 0  # type: ignore[misc]
+            return None
         box = [slice(None)] * len(self.grid)
         box[-2] = span
         if self.user_shape:
             box[0] = rows
-        return self.read_box(tuple(box)).reshape(*shape, -1), rows.start * row, span.start
+        covering = MemoryStore(self.read_box(tuple(box)).reshape(*shape, -1))
+        return covering.take(users - rows.start * row, starts - span.start, steps, antennas)
 
-    def _mapped(self) -> Store | None:
-        """The file itself, where it already is what unpacking would make."""
-        variable = self.variable
-        if (
-            variable.offset is None
-            or self._chosen is not None
-            or self._order != sorted(self._order)
-        ):
-            return None
-        if math.prod(self.shape) <= MEMORY_SIZE:
-            return None
-        shape = (self.users, self.antennas, self.layout.steps, self.subcarriers)
-        steps = slice(self.steps.start, self.steps.stop)
-        return lambda: _map(variable.path, "r", shape, variable.offset or 0)[:, :, steps]
+    def _stored(self) -> Store:
+        if self._store is not None:
+            return self._store
+        if not self._is_large:
+            return self._unpack(MemoryStore(np.empty(self.shape, np.complex64)))
+        if self._is_unpacked:
+            shape = (self.users, self.antennas, self.layout.steps, self.subcarriers)
+            self._store = FileStore(self.variable.path.open("rb"), shape, self.variable.offset or 0)
+            self._first_step = self.steps.start
+            return self._store
+        try:
+            return self._unpack(FileStore.scratch(self.shape))
+        except OSError as error:
+            raise InputError(
+                f"can't unpack {self.variable}: {error}. Set TMPDIR to a folder with more room"
+            ) from error
 
-    def _unpack(self) -> Store:
-        if self.variable.chunks is None or math.prod(self.shape) <= MEMORY_SIZE:
-            held = np.empty(self.shape, np.complex64)
-            store: Store = lambda: held  # noqa: E731
-        else:
-            store = self._scratch_file()
+    def _unpack(self, store: Store) -> Store:
         slab = SLAB_SIZE * self.subcarriers // self._width
-        for box in track(boxes(self.grid, slab, self._chunks), self._label("Unpack")):
+        for box in track(boxes(self.grid, slab, self._chunks), self._label("Unpacking")):
             values = self.read_box(box)
             if bad := _first_not_finite(values):
                 place = [side.start + index for side, index in zip(box, bad, strict=True)]
                 user = np.ravel_multi_index(place[: len(self.user_shape)], self.user_shape)
-                raise self._not_finite(user, place[-2])
-            store().reshape(self.grid)[box] = values
+                raise self._not_finite(int(user), place[-2])
+            store.put(self.grid, box, values)
+        self._store, self._checked = store, True
         return store
 
-    def _scratch_file(self) -> Store:
-        """A file with no name, so that nothing stays behind however the process ends."""
-        # /tmp is often in memory.
-        folder = os.environ.get("TMPDIR") or (
-            "/var/tmp" if os.access("/var/tmp", os.W_OK) else None
-        )
-        folder = folder or tempfile.gettempdir()
-        size, shape = 8 * math.prod(self.shape), self.shape
-        try:
-            check_room(Path(folder), size)
-            file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-            weakref.finalize(self, file.close)
-            reserve(file.fileno(), size)
-        except (InputError, OSError) as error:
-            raise InputError(
-                f"can't unpack {self.variable}: {error}. Set TMPDIR to a folder with more room"
-            ) from error
-        return lambda: _map(file, "r+", shape)
-
-    def _label(self, verb: str) -> str | None:
-        return f"{verb} the data" if math.prod(self.shape) > SLAB_SIZE else None
+    def _label(self, doing: str) -> str | None:
+        return f"{doing} the data" if math.prod(self.shape) > SLAB_SIZE else None
 
     def _not_finite(self, user: int, step: int) -> InputError:
         place = f"snapshot {self.steps[step]}"
@@ -221,11 +200,6 @@ class Tracks:
         elif self.user_shape:
             place = f"sample {user}, at {place}"
         return InputError(f"{self.variable} has NaN or Inf in {place} (counting from 0)")
-
-
-def _map(file: object, mode: str, shape: tuple[int, ...], offset: int = 0) -> np.ndarray:
-    """Each use maps the file anew, so that the pages it touched leave the process with it."""
-    return np.asarray(np.memmap(file, np.complex64, mode, offset, shape))  # type: ignore[call-overload]
 
 
 def _first_not_finite(values: np.ndarray) -> tuple[int, ...] | None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..atomic import atomic_output
 from ..errors import InputError
-from .boxes import Box
+from .boxes import Box, mapped_pieces
 from .paths import check_room, reserve
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
@@ -90,12 +90,13 @@ def array_writer(
 
 @contextmanager
 def _npy(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> Iterator[Write]:
-    np.lib.format.open_memmap(path, "w+", dtype, shape)
+    strides = np.lib.format.open_memmap(path, "w+", dtype, shape).strides
     with path.open("rb+") as file:
         reserve(file.fileno(), path.stat().st_size)
 
     def write(box: Box, values: np.ndarray) -> None:
-        np.lib.format.open_memmap(path, "r+")[box] = values  # mapped anew, to keep memory flat
+        for piece in mapped_pieces(values.shape, strides):
+            np.lib.format.open_memmap(path, "r+")[box][piece] = values[piece]
 
     yield write
 

@@ -1,6 +1,6 @@
 import pytest
 
-from channelkan_fast.data import dataset, predicting, tracks
+from channelkan_fast.data import boxes, dataset, predicting, tracks
 
 
 @pytest.fixture(params=["small", "large"])
@@ -12,4 +12,5 @@ def any_size(request, monkeypatch):
         monkeypatch.setattr(tracks, "SLAB_SIZE", 500)
         monkeypatch.setattr(tracks, "MEMORY_SIZE", 1000)
         monkeypatch.setattr(tracks, "COVER_SIZE", 4000)
+        monkeypatch.setattr(boxes, "MAPPED_BYTES", 2000)
     return request.param

@@ -1,10 +1,15 @@
+import itertools
+import os
+import resource
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from channelkan_fast import InputError
 from channelkan_fast.data import Dataset, FileOptions, Sampler, open_dataset, tracks
+from channelkan_fast.data.sampler import STEPS_AHEAD
 from tests.data.saving import llm4cp, noise, read_all, save_npy, save_v73
 
 H = noise(20, 4, 20, 6)
@@ -128,6 +133,26 @@ class TestSampler:
         spacing = (target[:, 0, 1, 0] - target[:, 0, 0, 0]).real
         assert set(np.round(target[:, 0, -1, 0].real / spacing)) == set(range(19, 36))
         np.testing.assert_allclose(np.mean(abs(history) ** 2, (1, 2, 3)), 1, rtol=1e-5)
+
+    @pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="this system takes no hints")
+    def test_from_a_busy_disk_it_asks_ahead_for_what_it_will_read(self, tmp_path, monkeypatch):
+        monkeypatch.setattr(tracks, "MEMORY_SIZE", 100)
+        sampler = Sampler(open_dataset(save_npy(tmp_path / "a.npy", H)), 3, seed=0, links=True)
+        asked, read, blocks, preadv = [], [], itertools.count(1), os.preadv
+
+        def noting(descriptor, buffers, offset):
+            read.append((offset, len(buffers[0])))
+            return preadv(descriptor, buffers, offset)
+
+        monkeypatch.setattr(
+            resource, "getrusage", lambda _: SimpleNamespace(ru_inblock=next(blocks))
+        )
+        monkeypatch.setattr(os, "posix_fadvise", lambda _, *run: asked.append(run[:2]))
+        sampler.batch(0)
+        monkeypatch.setattr(os, "preadv", noting)
+        sampler.batch(STEPS_AHEAD)
+        assert len(read) == 6
+        assert asked[:6] == read
 
     def test_a_silent_user_stays_zero(self):
         assert not np.concatenate(Sampler(in_memory(0 * H), 4, 0).batch(0), 2).any()

@@ -9,6 +9,7 @@ from typing import IO
 import numpy as np
 
 from ...errors import InputError
+from ..boxes import Box, mapped_pieces
 from ..variable import Variable, plain_chunks, type_name
 
 
@@ -38,14 +39,21 @@ def _mapped(path: Path) -> Variable:
             f"{path} holds pickled Python objects, which are never loaded: save a plain array"
         )
     offset = np.load(path, mmap_mode="r").offset
+
+    def fetch(box: Box) -> np.ndarray:
+        view = np.load(path, mmap_mode="r")[box]
+        values = np.empty_like(view, subok=False)
+        for piece in mapped_pieces(view.shape, view.strides):
+            values[piece] = np.load(path, mmap_mode="r")[box][piece]
+        return values
+
     return Variable(
         path,
         "",
         shape,
         type_name(dtype),
         lambda: dtype,
-        # A new mapping for each read, so that the pages already read don't stay resident.
-        lambda box: np.load(path, mmap_mode="r")[box],
+        fetch,
         plain_chunks(shape, column_major),
         offset if dtype == np.complex64 and not column_major else None,
     )

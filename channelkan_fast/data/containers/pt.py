@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ...errors import InputError
-from ..boxes import Box
+from ..boxes import Box, mapped_pieces
 from ..variable import Variable, plain_chunks
 
 
@@ -29,7 +29,6 @@ def variables(path: Path) -> Iterator[Variable]:
 
     loaded = load()
     for name, tensor in loaded.items():
-        # A new mapping for each read, so that the pages already read don't stay resident.
         yield _variable(path, name, tensor, load if mappable else lambda: loaded, mappable)
 
 
@@ -51,7 +50,11 @@ def _variable(
     wanted = torch.complex64 if tensor.is_complex() else torch.float32
 
     def fetch(box: Box) -> np.ndarray:
-        return load()[name][box].to(wanted).numpy(force=True)
+        view = load()[name].detach()[box]
+        values = torch.empty_like(view, dtype=wanted)
+        for piece in mapped_pieces(view.shape, [view.element_size() * s for s in view.stride()]):
+            values[piece] = load()[name].detach()[box][piece]
+        return values.numpy(force=True)
 
     shape, dtype = tuple(tensor.shape), torch.empty(0, dtype=wanted).numpy().dtype
     column_major = tensor.dim() > 1 and tensor.stride(0) < tensor.stride(-1)
