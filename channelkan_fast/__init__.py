@@ -8,14 +8,31 @@ from .errors import BackendError, InputError
 
 if TYPE_CHECKING:
     from . import ops
+    from .layers import ChebyKAN, ChebyKANLinear, SpectralTopK
     from .model import ChannelKAN
     from .predictor import Predictor
 
 __version__ = "0.1.0"
-__all__ = ["BackendError", "ChannelKAN", "Config", "InputError", "Predictor", "ops"]
+__all__ = [
+    "BackendError",
+    "ChannelKAN",
+    "ChebyKAN",
+    "ChebyKANLinear",
+    "Config",
+    "InputError",
+    "Predictor",
+    "SpectralTopK",
+    "ops",
+]
 
 # These need torch, which takes seconds to import; `channelkan --help` must not wait for it.
-_LAZY_NAMES = {"ChannelKAN": "model", "Predictor": "predictor"}
+_LAZY_NAMES = {
+    "ChannelKAN": "model",
+    "ChebyKAN": "layers",
+    "ChebyKANLinear": "layers",
+    "SpectralTopK": "layers",
+    "Predictor": "predictor",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,11 +1,14 @@
 """ChannelKAN as an ordinary `nn.Module`, composed once from ops, whatever the back end."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from . import checkpoint, ops
 from .config import Config
 from .errors import InputError
+from .layers import identity_mix, identity_series
 from .ops.backends import checked_backend
 from .shapes import check_history
 
@@ -16,27 +19,25 @@ class Branch(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
-        self.mix: nn.Parameter | None = None
-        self.coeffs: nn.Parameter | None = None
-        if config.multi_scale:
-            mix = torch.zeros(len(config.keep), config.history, config.history)
-            mix[-1] = torch.eye(config.history)
-            self.mix = nn.Parameter(mix)
+        self.mix = identity_mix(config.history, len(config.keep)) if config.multi_scale else None
         self.convs = nn.ModuleList(
             nn.Conv1d(inputs, outputs, kernel_size=3, padding=1)
             for inputs, outputs in config.conv_widths
         )
-        for conv in self.convs:
-            nn.init.zeros_(conv.bias)
-        if config.cnn_kan and config.kan:
-            coeffs = torch.zeros(config.degree + 1, 2 * config.history, config.subcarriers)
-            coeffs[1] = 1
-            self.coeffs = nn.Parameter(coeffs)
+        for _, bias in self.layers():
+            nn.init.zeros_(bias)
+        shape = (2 * config.history, config.subcarriers)
+        has_kan = config.cnn_kan and config.kan
+        self.coeffs = identity_series(shape, config.degree) if has_kan else None
+
+    def layers(self) -> list[tuple[Tensor, Tensor]]:
+        """Each convolution's weight and bias."""
+        convs: Any = self.convs  # a ModuleList loses the type of its members
+        return [(conv.weight, conv.bias) for conv in convs]
 
     def forward(self, rows: Tensor, backend: str) -> Tensor:
-        keep = self.config.keep
-        weights = [conv.weight for conv in self.convs]
-        biases = [conv.bias for conv in self.convs]
+        keep, layers = self.config.keep, self.layers()
+        weights, biases = [weight for weight, _ in layers], [bias for _, bias in layers]
         if self.config.cnn_kan and not self.config.cnn_per_step:
             return ops.branch(rows, self.mix, keep, weights, biases, self.coeffs, backend=backend)
 
