@@ -1,0 +1,1 @@
+"""Benchmarks beside the fastest peers. `python -m bench --help` lists the options."""

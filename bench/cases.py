@@ -1,0 +1,273 @@
+"""Each kind of benchmark: ours and the peers on the same inputs, with a check of their outputs."""
+
+import copy
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import channelkan_fast as ck
+from channelkan_fast import portable, reference
+from channelkan_fast.verification import (
+    MODEL_TOLERANCE,
+    OP_TOLERANCE,
+    model_error,
+    near_ties,
+    random_model,
+    relative_error,
+)
+
+from . import peers
+
+OURS = "channelkan"
+INPUTS = 4  # rotated, so that no contender times one warm buffer
+BF16_TOLERANCE = 5e-2
+ACOS_TOLERANCE = 1e-3  # the usual dense layer loses digits where tanh nears +-1
+
+Run = Callable[[int], Any]
+
+
+@dataclass(frozen=True)
+class Setting:
+    device: str = "cpu"
+    precision: str = "fp32"
+    peers: tuple[str, ...] = peers.NAMES
+
+
+@dataclass
+class Contest:
+    """`runs[name](call number)` is timed once `error(name)` is within `tolerance`."""
+
+    runs: dict[str, Run]
+    error: Callable[[str], float]
+    tolerance: float
+    multiply_adds: int = 0  # of the model as written, with direct convolutions
+    forwards: dict[str, Callable[[], Any]] = field(default_factory=dict)  # for the saved memory
+    peer_tolerance: float = 0
+
+    def check(self) -> None:
+        for name in self.runs:
+            allowed = max(self.tolerance, 0 if name.startswith(OURS) else self.peer_tolerance)
+            if (error := self.error(name)) > allowed:
+                raise AssertionError(f"{name} differs from the reference by {error:.1e}")
+
+
+def saved_bytes(forward: Callable[[], Any]) -> int:
+    """The memory that a forward pass keeps for the backward pass, without the parameters."""
+    storages: dict[int, Tensor] = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        if not isinstance(tensor if tensor._base is None else tensor._base, torch.nn.Parameter):
+            storages[tensor.untyped_storage().data_ptr()] = tensor
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        forward()
+    return sum(tensor.untyped_storage().nbytes() for tensor in storages.values())
+
+
+def _link_multiply_adds(config: ck.Config) -> int:
+    """Those of the convolutions and the fusion."""
+    convs = sum(3 * inputs * outputs for inputs, outputs in config.conv_widths)
+    fusion = math.prod(config.fusion_shape) * (config.subcarriers if config.fusion == "tap" else 1)
+    return len(config.domains) * convs * config.subcarriers + fusion
+
+
+def _channels(
+    config: ck.Config, users: int, antennas: int, steps: int, device: str
+) -> list[Tensor]:
+    shape = (users, antennas, steps, config.subcarriers)
+    return [torch.randn(shape, dtype=torch.complex64, device=device) for _ in range(INPUTS)]
+
+
+def _rotating(function: Callable[[Any], Any], inputs: list[Any]) -> Run:
+    return lambda call: function(inputs[call % INPUTS])
+
+
+def _prediction_error(model: ck.ChannelKAN, history: Tensor, result: Any) -> float:
+    """Of the first users' future, which may be an array or a tensor, complex or in pairs."""
+    future = torch.as_tensor(result).detach()
+    future = future if future.is_complex() else torch.view_as_complex(future.float())
+    return model_error(model, history[:8], future[:8])
+
+
+def _tolerance(setting: Setting) -> float:
+    return MODEL_TOLERANCE if setting.precision == "fp32" else BF16_TOLERANCE
+
+
+def inference(
+    config: ck.Config, users: int, antennas: int, setting: Setting, spare_peers: bool = False
+) -> Contest:
+    """`Predictor` on a window. With `spare_peers`, the peers skip the forecast and we don't."""
+    model = random_model(config, "reference")
+    theirs = (
+        random_model(dataclasses.replace(config, prior=False), "reference")
+        if spare_peers
+        else model
+    )
+    histories = _channels(config, users, antennas, config.history, setting.device)
+    predictor = ck.Predictor(model, setting.device, setting.precision)
+    runs = {OURS: _rotating(predictor, histories)}
+    if setting.device == "cpu":
+        runs[f"{OURS}, NumPy"] = _rotating(predictor, [history.numpy() for history in histories])
+    pairs = [torch.view_as_real(history) for history in histories]
+    where = (setting.peers, setting.device, setting.precision)
+    for name, peer in peers.inference_peers(theirs, users, antennas, *where).items():
+        runs[name] = _rotating(peer, pairs)
+
+    def error(name: str) -> float:
+        return _prediction_error(
+            model if name.startswith(OURS) else theirs, histories[0], runs[name](0)
+        )
+
+    return Contest(runs, error, _tolerance(setting), users * antennas * _link_multiply_adds(config))
+
+
+def streaming(config: ck.Config, users: int, antennas: int, setting: Setting) -> Contest:
+    """`Predictor.step`. The peers get each window ready-made."""
+    contest = inference(config, users, antennas, setting)
+    model = random_model(config)
+    predictor = ck.Predictor(model, setting.device, setting.precision)
+    stream = _channels(config, users, antennas, config.history, setting.device)[0]
+    snapshots: list[Any] = [snapshot.contiguous() for snapshot in stream.unbind(-2)]
+    if setting.device == "cpu":
+        snapshots = [snapshot.numpy() for snapshot in snapshots]
+    *_, future = map(predictor.step, snapshots)
+    runs: dict[str, Run] = {OURS: lambda call: predictor.step(snapshots[call % config.history])}
+    runs |= {name: run for name, run in contest.runs.items() if not name.startswith(OURS)}
+
+    def error(name: str) -> float:
+        return _prediction_error(model, stream, future) if name == OURS else contest.error(name)
+
+    return dataclasses.replace(contest, runs=runs, error=error)
+
+
+def training(
+    config: ck.Config, users: int, antennas: int, setting: Setting, optimise: bool = True
+) -> Contest:
+    """`ChannelKAN` in a user's loop: forward, a squared error, backward and, if asked, fused Adam."""
+    device, start = setting.device, random_model(config, "reference")
+    histories = _channels(config, users, antennas, config.history, device)
+    targets = [
+        torch.view_as_real(t) for t in _channels(config, users, antennas, config.horizon, device)
+    ]
+    runs, forwards = {}, {}
+
+    def enter(
+        name: str, backend: str, wrap: Callable[[ck.ChannelKAN], Callable[[Tensor], Tensor]]
+    ) -> None:
+        model = copy.deepcopy(start).to(device)
+        model.backend, predict = backend, wrap(model)
+        optimiser = torch.optim.Adam(model.parameters(), lr=1e-5, fused=True)
+
+        def step(call: int) -> None:
+            if device != "cpu":
+                torch.compiler.cudagraph_mark_step_begin()
+            optimiser.zero_grad()
+            future = predict(histories[call % INPUTS])
+            torch.nn.functional.mse_loss(future, targets[call % INPUTS]).backward()
+            if optimise:
+                optimiser.step()
+
+        runs[name], forwards[name] = step, lambda: predict(histories[0])
+
+    def on_complex(model: ck.ChannelKAN) -> Callable[[Tensor], Tensor]:
+        return lambda history: torch.view_as_real(model(history))
+
+    def on_pairs(model: ck.ChannelKAN, compile_it: bool = False) -> Callable[[Tensor], Tensor]:
+        module = portable.PortableChannelKAN(model, frozen=False)
+        function = peers.compiled(module, device) if compile_it else module
+        return lambda history: function(torch.view_as_real(history))
+
+    enter(OURS, "auto", on_complex)
+    if "eager" in setting.peers:
+        enter("eager", "reference", on_pairs)
+        enter("eager, torch.fft", "reference", on_complex)
+    if "torch.compile" in setting.peers:
+        enter("torch.compile", "reference", functools.partial(on_pairs, compile_it=True))
+
+    def error(name: str) -> float:
+        return _prediction_error(start, histories[0], forwards[name]())
+
+    work = 3 * users * antennas * _link_multiply_adds(config)
+    return Contest(runs, error, MODEL_TOLERANCE, work, forwards)
+
+
+Op = Callable[[Tensor, Tensor], Tensor]
+
+
+def _op(
+    ours: Op,
+    plain: Op,
+    oracle: Op,
+    inputs: list[Tensor],
+    weight: Tensor,
+    setting: Setting,
+    backward: bool,
+) -> Contest:
+    functions = {OURS: ours}
+    if "eager" in setting.peers:
+        functions["eager"] = plain
+    if "torch.compile" in setting.peers:
+        functions["torch.compile"] = peers.compiled(plain, setting.device)
+    inputs = [x.to(setting.device).requires_grad_(backward) for x in inputs]
+    weight = torch.nn.Parameter(weight.to(setting.device), requires_grad=backward)
+    grad = torch.randn_like(ours(inputs[0], weight))
+
+    def results(
+        function: Op, x: Tensor, weight: Tensor = weight, grad: Tensor = grad
+    ) -> tuple[Tensor, ...]:
+        y = function(x, weight)
+        return (y, *torch.autograd.grad(y, (x, weight), grad)) if backward else (y,)
+
+    runs = {name: _rotating(functools.partial(results, f), inputs) for name, f in functions.items()}
+    expected = results(oracle, inputs[0].double(), weight.double(), grad.double())
+    forwards = {name: functools.partial(f, inputs[0], weight) for name, f in functions.items()}
+    return Contest(
+        runs,
+        lambda name: max(map(relative_error, runs[name](0), expected)),
+        OP_TOLERANCE,
+        forwards=dict(forwards) if backward else {},
+    )
+
+
+def chebyshev_kan(config: ck.Config, links: int, setting: Setting, backward: bool) -> Contest:
+    shape = (2 * config.history, config.subcarriers)
+    inputs = [torch.randn(links, *shape) for _ in range(INPUTS)]
+    coeffs, oracle = torch.randn(config.degree + 1, *shape), reference.chebyshev_kan
+    return _op(
+        ck.ops.chebyshev_kan, portable.chebyshev_kan, oracle, inputs, coeffs, setting, backward
+    )
+
+
+def spectral_topk(config: ck.Config, links: int, setting: Setting, backward: bool) -> Contest:
+    keep, steps = config.keep, config.history
+    inputs = [torch.randn(links, 2, steps, config.subcarriers) for _ in range(INPUTS)]
+    while (ties := near_ties(inputs[0], keep)).any():  # the checked input has no near-ties
+        inputs[0] = torch.where(ties.unsqueeze(-2), torch.randn_like(inputs[0]), inputs[0])
+    module = portable.SpectralTopk(steps, keep).to(setting.device)
+    return _op(
+        lambda x, mix: ck.ops.spectral_topk(x, mix, keep),
+        lambda x, mix: module(x, module.fold(mix)),
+        lambda x, mix: reference.spectral_topk(x, mix, keep),
+        inputs,
+        torch.randn(len(keep), steps, steps),
+        setting,
+        backward,
+    )
+
+
+def chebyshev_linear(
+    rows: int, features: int, degree: int, setting: Setting, backward: bool
+) -> Contest:
+    inputs = [torch.randn(rows, features) for _ in range(INPUTS)]
+    coeffs = torch.randn(features, features, degree + 1)
+    functions = (ck.ops.chebyshev_linear, peers.usual_chebyshev_linear, reference.chebyshev_linear)
+    contest = _op(*functions, inputs, coeffs, setting, backward)
+    work = (3 if backward else 1) * rows * coeffs.numel()
+    return dataclasses.replace(contest, multiply_adds=work, peer_tolerance=ACOS_TOLERANCE)

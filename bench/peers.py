@@ -1,0 +1,91 @@
+"""What a user could pick instead, each given the model in its strongest form."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from channelkan_fast import ChannelKAN, export
+from channelkan_fast.portable import PortableChannelKAN
+
+NAMES = ("eager", "torch.compile", "onnxruntime", "openvino")
+
+# From real pairs [users, A, T, K, 2] to the future's, as a tensor or an array.
+Runner = Callable[[Tensor], Any]
+
+
+def compiled(function: Callable[..., Any], device: str, frozen: bool = False) -> Callable[..., Any]:
+    """`torch.compile` at its best for the device, specialised to the shapes of its first call."""
+    if device == "cpu":
+        options = {"cpp_wrapper": True, "freezing": frozen}
+    else:
+        options = {"max_autotune": True, "coordinate_descent_tuning": True, "freezing": frozen}
+        options["triton.cudagraphs"] = True
+    return torch.compile(function, fullgraph=True, dynamic=False, options=dict(options))
+
+
+def usual_chebyshev_linear(x: Tensor, coeffs: Tensor) -> Tensor:
+    """The dense layer as most KAN code has it: cos(m acos(tanh x)), then an einsum."""
+    degrees = torch.arange(coeffs.shape[-1], device=x.device)
+    basis = (x.tanh().acos().unsqueeze(-1) * degrees).cos()
+    return torch.einsum("bim,iom->bo", basis, coeffs)
+
+
+def _in_torch(function: Runner, device: str, precision: str) -> Runner:
+    if precision == "bf16":
+        function = torch.autocast(torch.device(device).type, torch.bfloat16)(function)
+    return torch.inference_mode()(function)
+
+
+def _onnxruntime(graph: bytes) -> Runner:
+    onnxruntime = export.import_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads = torch.get_num_threads(), 1
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    return lambda pairs: session.run(None, {"history": pairs.numpy()})[0]
+
+
+def _openvino(graph: bytes, precision: str) -> Runner:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or the import reports home
+    import openvino
+
+    core = openvino.Core()
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+        "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[precision],
+    }
+    request = core.compile_model(core.read_model(graph), "CPU", settings).create_infer_request()
+    return lambda pairs: request.infer([pairs.numpy()], share_inputs=True, share_outputs=True)[0]
+
+
+def inference_peers(
+    model: ChannelKAN,
+    users: int,
+    antennas: int,
+    names: tuple[str, ...],
+    device: str,
+    precision: str,
+) -> dict[str, Runner]:
+    """The named peers that serve this device and precision. `model` is on the reference back end."""
+    portable = PortableChannelKAN(model).to(device).eval()
+    graph = functools.cache(lambda: export.to_onnx(model, fixed=(users, antennas)))
+    peers: dict[str, Runner] = {}
+    if "eager" in names:
+        peers["eager"] = _in_torch(portable, device, precision)
+        if precision == "fp32":
+            model = model.to(device)
+            plain = lambda pairs: torch.view_as_real(model(torch.view_as_complex(pairs)))  # noqa: E731
+            peers["eager, torch.fft"] = _in_torch(plain, device, precision)
+    if "torch.compile" in names:
+        peers["torch.compile"] = _in_torch(
+            compiled(portable, device, frozen=True), device, precision
+        )
+    if "onnxruntime" in names and device == "cpu" and precision == "fp32":  # it has no CPU bf16
+        peers["onnxruntime"] = _onnxruntime(graph())
+    if "openvino" in names and device == "cpu":
+        peers["openvino"] = _openvino(graph(), precision)
+    return peers

@@ -1,0 +1,120 @@
+"""The standing benchmarks, by suite: each maps a row's name to the maker of its contest."""
+
+from collections.abc import Callable
+from functools import partial
+
+from channelkan_fast import Config
+
+from . import cases
+from .cases import Contest, Setting
+
+Suite = dict[str, Callable[[Setting], Contest]]
+PRESETS = {name: Config.preset(name) for name in ("array", "paper")}
+PORTS = 32
+PASSES = {"forward": False, "forward + backward": True}
+
+
+def _as_users(links: int) -> tuple[int, int]:
+    return max(1, links // PORTS), min(links, PORTS)
+
+
+def _links(count: int) -> str:
+    return f"{count:,} link{'s' * (count > 1)}"
+
+
+def inference(device: str) -> Suite:
+    sizes = (1, 32, 1024) if device == "cpu" else (32, 1024, 32768)
+    return {
+        f"{name}, {_links(links)}": partial(cases.inference, config, *_as_users(links))
+        for name, config in PRESETS.items()
+        for links in sizes
+    }
+
+
+def network(device: str) -> Suite:
+    """A bound on the `array` ratios that doesn't depend on how well the peers run the forecast."""
+    return {
+        f"array, {_links(links)}, peers without the forecast": partial(
+            cases.inference, PRESETS["array"], *_as_users(links), spare_peers=True
+        )
+        for links in (1, 32, 1024)
+    }
+
+
+def streaming(device: str) -> Suite:
+    return {"array, step(), 32 ports": partial(cases.streaming, PRESETS["array"], 1, PORTS)}
+
+
+def shapes(device: str) -> Suite:
+    """Shapes that nothing was tuned to."""
+    suite: Suite = {}
+    for preset, history, subcarriers, channels, users, antennas in (
+        ("array", 8, 24, (20, 20), 1, 32),
+        ("array", 10, 72, (24, 40), 8, 3),
+        ("array", 40, 273, (32, 32), 1, 64),
+        ("array", 32, 600, (50, 50), 1, 8),
+        ("array", 16, 1200, (32, 32), 1, 1),
+        ("paper", 8, 24, (40, 40), 2, 64),
+        ("paper", 10, 72, (72, 56), 1, 3),
+        ("paper", 32, 120, (50, 50), 1, 32),
+    ):
+        config = Config.preset(preset, history=history, subcarriers=subcarriers, channels=channels)
+        suite[describe(preset, config, users, antennas)] = partial(
+            cases.inference, config, users, antennas
+        )
+    return suite
+
+
+def training(device: str) -> Suite:
+    sizes = (64, 256) if device == "cpu" else (256, 4096)
+    return {
+        f"{name}, {_links(links)}, {label}": partial(
+            cases.training, config, *_as_users(links), optimise=optimise
+        )
+        for name, config in PRESETS.items()
+        for links in sizes
+        for label, optimise in (("forward + backward", False), ("step with Adam", True))
+    }
+
+
+def ops(device: str) -> Suite:
+    sizes = (32, 1024) if device == "cpu" else (1024, 32768)
+    return {
+        f"{op.__name__}, {_links(links)}, {label}": partial(
+            op, PRESETS["array"], links, backward=backward
+        )
+        for op in (cases.chebyshev_kan, cases.spectral_topk)
+        for links in sizes
+        for label, backward in PASSES.items()
+    }
+
+
+def linear(device: str) -> Suite:
+    rows = 256 if device == "cpu" else 4096
+    return {
+        f"chebyshev_linear, {rows} x {features}, degree {degree}, forward + backward": partial(
+            cases.chebyshev_linear, rows, features, degree, backward=True
+        )
+        for features in (64, 256, 1024)
+        for degree in (3, 8)
+    }
+
+
+def describe(preset: str, config: Config, users: int, antennas: int) -> str:
+    widths = "-".join(map(str, config.channels))
+    return f"{preset}, T {config.history}, K {config.subcarriers}, widths {widths}, {users} x {antennas} links"
+
+
+def own_shape(preset: str, config: Config, users: int, antennas: int) -> Suite:
+    """Each interface at one shape."""
+    name = describe(preset, config, users, antennas)
+    kinds = {"window": cases.inference, "step()": cases.streaming, "step with Adam": cases.training}
+    return {
+        f"{name}, {label}": partial(kind, config, users, antennas) for label, kind in kinds.items()
+    }
+
+
+SUITES = {
+    suite.__name__: suite
+    for suite in (inference, network, streaming, shapes, training, ops, linear)
+}

@@ -1,0 +1,42 @@
+"""The suites under pytest-benchmark: `pytest bench/test_suites.py -k "inference and paper"`."""
+
+import functools
+import itertools
+
+import pytest
+import torch
+from pytest_benchmark.fixture import BenchmarkFixture
+
+from bench import peers, report
+from bench.cases import OURS, Contest, Setting
+from bench.suites import SUITES
+
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+ROWS = [
+    (device, suite, row) for device in DEVICES for suite in SUITES for row in SUITES[suite](device)
+]
+
+
+@functools.lru_cache(maxsize=1)
+def _contest(device: str, suite: str, row: str) -> Contest:
+    return report.prepare(SUITES[suite](device)[row], Setting(device))
+
+
+@pytest.mark.parametrize("contender", [OURS, *peers.NAMES])
+@pytest.mark.parametrize(("device", "suite", "row"), ROWS)
+def test_speed(
+    benchmark: BenchmarkFixture, device: str, suite: str, row: str, contender: str
+) -> None:
+    run = _contest(device, suite, row).runs.get(contender)
+    if run is None:
+        pytest.skip(f"{contender} doesn't serve this work")
+    calls = itertools.count()
+
+    def call() -> None:
+        run(next(calls))
+        if device == "cuda":
+            torch.cuda.synchronize()
+
+    call()
+    benchmark.group = f"{device}: {row}"
+    benchmark(call)
