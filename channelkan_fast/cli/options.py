@@ -42,7 +42,7 @@ def _expand_files(command: Command, names: list[str]) -> Command:
     for name in names:
         flag = "--" + name.replace("_", "-")
         option = typer.Option(flag, help=_HELP[name], rich_help_panel="Reading the file")
-        annotation = Annotated[fields[name].annotation, option]  # type: ignore[name-defined]
+        annotation: Any = Annotated[fields[name].annotation, option]
         added.append(
             fields[name].replace(kind=inspect.Parameter.KEYWORD_ONLY, annotation=annotation)
         )

@@ -98,7 +98,7 @@ def _sound_subcarriers(power: np.ndarray, index: np.ndarray) -> tuple[np.ndarray
 def _correlations(users: np.ndarray) -> tuple[float, float]:
     snapshots = _unit(users, (1, 3))
     products = np.sum(snapshots[:, :, 1:] * snapshots[:, :, :-1].conj(), (1, 3))
-    alive = snapshots.any((1, 3))
+    alive = np.count_nonzero(snapshots, (1, 3)) > 0
     pairs = max(1, np.sum(alive[:, 1:] & alive[:, :-1]))
     return float(abs(products.sum(1)).sum() / pairs), float(abs(products).sum() / pairs)
 

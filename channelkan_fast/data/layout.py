@@ -71,11 +71,9 @@ def find_layout(variable: Variable, axes: str | None) -> Layout:
         raise InputError(
             f"{variable} holds {variable.type_name} values, not numbers: save one complex array"
         )
-    if sum(size > 1 for size in variable.shape) < 2 and axes is None:
-        raise UnclearLayoutError(
-            f"{variable} is a vector of shape {variable.shape}, and a channel has a time and a "
-            "subcarrier axis. If it is one subcarrier's snapshots",
-            [",".join("time" if size > 1 else "subcarrier" for size in variable.shape[:2])],
+    if len(variable.shape) < 2:
+        raise InputError(
+            f"{variable} is a vector or a number, and a channel has a time and a subcarrier axis"
         )
     if axes is not None:
         return _named(variable, axes, "as given")
@@ -106,6 +104,8 @@ def _known_axes(variable: Variable) -> tuple[str, str]:
     if len(shape) == 7 and shape[-1] > 2:  # LLM4CP's last axis is the polarisation
         return SIONNA_AXES, "Sionna's layout"
     problem = f"the layout of {variable} is ambiguous, with the shape {shape}"
+    if len(shape) == 2 and 1 in shape:
+        problem = f"{variable} is only a vector, {shape}. If it is one subcarrier's snapshots"
     raise UnclearLayoutError(problem, likely_axes(shape))
 
 
@@ -113,7 +113,7 @@ def likely_axes(shape: tuple[int, ...]) -> list[str]:
     """Readings to suggest for a shape, the likeliest first. None is ever applied unasked."""
     recording = ",".join(["time", "subcarrier"] + ["antenna"] * (len(shape) - 2))
     if len(shape) == 2:
-        return [recording, "subcarrier,time"]
+        return ["subcarrier,time"] if shape[0] == 1 else [recording, "subcarrier,time"]
     if len(shape) == 7:
         return [SIONNA_AXES if shape[-1] > 2 else LLM4CP_AXES]
     time_first = ",".join(["time"] + ["antenna"] * (len(shape) - 2) + ["subcarrier"])

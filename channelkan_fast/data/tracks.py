@@ -17,7 +17,7 @@ from .variable import Variable, join_parts
 BLOCK_SIZE = 2**21  # handed to a caller at a time
 SLAB_SIZE = 2**22  # read from a container at a time
 COVER_SIZE = 2**24  # read around scattered samples, before unpacking is the cheaper way
-MEMORY_SIZE = 2**25  # the largest array that is unpacked to memory and not to a scratch file
+MEMORY_SIZE = 25_000_000  # the largest array that is unpacked to memory, not to a scratch file
 
 MAX_SNAPSHOTS = 2**31
 

@@ -143,7 +143,10 @@ def _with_direct_path(cell: tr38901.UMaScenario, paths: Paths, k_factor: Tensor)
     direct = Paths(
         paths.delays.amin(1, keepdim=True),
         k_factor * (torch.arange(len(_SUBCLUSTER)) == 0),
-        *(angle.deg2rad() for angle in (cell.los_aoa, cell.los_aod, cell.los_zoa, cell.los_zod)),
+        cell.los_aoa.deg2rad(),
+        cell.los_aod.deg2rad(),
+        cell.los_zoa.deg2rad(),
+        cell.los_zod.deg2rad(),
         torch.tensor(math.inf),
         phase[..., None] + torch.tensor([0, 0, 0, math.pi]),
     )

@@ -123,6 +123,7 @@ def test_nan_on_subcarriers_that_are_left_out_does_no_harm(tmp_path):
         (H[0], {}, "ambiguous.*--axes"),
         (H[0, 0], {}, "ambiguous.*--axes time,subcarrier"),
         (H[0, 0, 0], {}, "vector"),
+        (H[0, 0, :1], {}, "vector.*--axes subcarrier,time"),
         (llm4cp(H), {}, "ambiguous.*--axes speed,sample"),
         (noise(100, 64, 32, 2), {}, "ambiguous.*--axes time,subcarrier,antenna,antenna"),
         (noise(100, 2, 3, 30), {}, "too short.*--axes time,antenna,antenna,subcarrier"),

@@ -10,6 +10,7 @@ import numpy as np
 from ...errors import InputError
 from ..boxes import Box
 from ..variable import Variable, plain_chunks, type_name
+from .inflating import Inflater
 
 VERSION_ATTRIBUTE = "channelkan_format_version"
 FORMAT_VERSION = 1
@@ -61,13 +62,14 @@ def _is_mappable(path: Path, dataset: h5py.Dataset) -> bool:
 
 def _reversed(path: Path, dataset: h5py.Dataset) -> Variable:
     """A MATLAB array: column-major, so HDF5 has its axes in reverse."""
+    inflater = Inflater(dataset)
     return Variable(
         path,
         dataset.name[1:],
         dataset.shape[::-1],
         type_name(dataset.dtype),
         lambda: dataset.dtype,
-        lambda box: dataset[box[::-1]].T,
+        lambda box: inflater[box[::-1]].T,
         (dataset.chunks or plain_chunks(dataset.shape, column_major=False))[::-1],
         from_matlab=True,
     )

@@ -15,11 +15,14 @@ from ..variable import Variable, plain_chunks
 
 
 def variables(path: Path) -> Iterator[Variable]:
-    mappable = zipfile.is_zipfile(path)  # torch's older format can only be loaded whole
+    # torch maps only its newer format, and only by a name that is valid Unicode.
+    mappable = zipfile.is_zipfile(path) and str(path).isprintable()
 
     def load() -> dict[str, torch.Tensor]:
         try:
-            saved = torch.load(path, map_location="cpu", weights_only=True, mmap=mappable)
+            with path.open("rb") as file:
+                source = path if mappable else file
+                saved = torch.load(source, map_location="cpu", weights_only=True, mmap=mappable)
         except pickle.UnpicklingError as error:
             raise InputError(
                 f"{path} is damaged or holds pickled objects other than tensors, which are never "
