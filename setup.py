@@ -11,7 +11,7 @@ from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
 ISAS = ["baseline"] + (["avx2", "avx512"] if platform.machine() == "x86_64" else [])
-ISAS = os.environ.get("CHANNELKAN_BUILD_ISAS", " ".join(ISAS)).split()
+ISAS += os.environ.get("CHANNELKAN_EXTRA_ISAS", "").split()
 
 
 class CMakeBuild(build_ext):

@@ -17,7 +17,7 @@ MAX_PARAMETERS = 2**28
 
 def checked_size(name: str, value: object, most: int, least: int = 1) -> int:
     """Returns `value` as an int, or raises unless it is a whole number from `least` to `most`."""
-    if isinstance(value, bool) or not isinstance(value, Integral):
+    if isinstance(value, bool) or not isinstance(value, int | Integral):
         raise InputError(f"{name} must be a whole number, not {value!r}")
     if not least <= int(value) <= most:
         raise InputError(f"{name} must be from {least} to {most:,}, not {value}")

@@ -1,10 +1,11 @@
 """Registers kernel launchers as torch ops in the `channelkan` namespace."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from .backends import kernels
 
@@ -13,8 +14,25 @@ _LIBRARY = torch.library.Library("channelkan", "DEF")
 
 def _contiguous(value: Any) -> Any:
     if isinstance(value, Tensor):
-        return value.contiguous()
-    return [_contiguous(item) for item in value] if isinstance(value, list) else value
+        return value.contiguous().resolve_neg()
+    return list(map(_contiguous, value)) if type(value) is list else value
+
+
+def _flatten(values: Iterable[Any]) -> list[Any]:
+    flat: list[Any] = []
+    for value in values:
+        flat += value if type(value) is list else (value,)
+    return flat
+
+
+def _is_observed(arguments: list[Any]) -> bool:
+    """Whether a tracer, a transform or a tensor subclass needs to see the call."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state()
+        or any(isinstance(a, Tensor) and type(a) not in (Tensor, Parameter) for a in arguments)
+    )
 
 
 def _refuse_double_backward(ctx: Any, *grads: Tensor) -> None:
@@ -30,6 +48,8 @@ def register(
     """Defines an op that calls the launcher of the same name, with contiguous tensors.
 
     The schema's last argument names the back end; `fake` and the launcher don't receive it.
+    The function returned skips torch's dispatcher where nothing would notice: its round trips
+    through Python cost more than the kernels do on a small batch.
     """
     name = schema.partition("(")[0]
 
@@ -41,7 +61,29 @@ def register(
     op = getattr(torch.ops.channelkan, name).default
     torch.library.register_fake(op, lambda *arguments: fake(*arguments[:-1]), lib=_LIBRARY)
     torch.library.register_autograd(op, backward, setup_context=save, lib=_LIBRARY)
-    return op
+
+    class Fused(torch.autograd.Function):
+        """Takes the flattened arguments, which autograd tracks, then the arguments as given."""
+
+        @staticmethod
+        def forward(ctx: Any, *inputs: Any) -> Any:
+            output = launch(*inputs[-1])
+            if save:
+                save(ctx, inputs[-1], output)
+            return tuple(output) if type(output) is list else output
+
+        @staticmethod
+        def backward(ctx: Any, *grads: Tensor) -> Any:
+            return (*_flatten(backward(ctx, *grads)), None)
+
+    def call(*arguments: Any) -> Any:
+        if torch.compiler.is_compiling() or _is_observed(flat := _flatten(arguments)):
+            return op(*arguments)
+        if torch.is_grad_enabled() and any(getattr(a, "requires_grad", False) for a in flat):
+            return Fused.apply(*flat, arguments)
+        return launch(*arguments)
+
+    return call
 
 
 def empty_like(*tensors: Tensor) -> tuple[Tensor, ...]:
@@ -52,7 +94,7 @@ def empty_like(*tensors: Tensor) -> tuple[Tensor, ...]:
 def register_layer(
     name: str, options: str = "", fake: Callable[..., Tensor] = lambda x, *_: x.new_empty(x.shape)
 ) -> Callable[..., Tensor]:
-    """Defines `name(x, weight, *options, backend)` and its backward op, which recomputes from both."""
+    """Defines `name(x, weight, *options, backend)`, and a backward op that recomputes."""
     arguments = f"Tensor x, Tensor weight, {options}str backend"
     backward_op = register(
         f"{name}_backward(Tensor grad, {arguments}) -> (Tensor, Tensor)",

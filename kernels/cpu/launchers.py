@@ -14,11 +14,15 @@ def floats(tensor: Tensor | None) -> Any:
     """A tensor as a float32 array, which shares its memory if it is float32 already."""
     if tensor is None:
         return None
-    return (tensor if tensor.dtype is torch.float32 else tensor.float()).numpy(force=True)
+    return (tensor if tensor.dtype is torch.float32 else tensor.float()).numpy()
 
 
-def _empty(shape: Sequence[int]) -> Tensor:
-    return torch.empty(shape, dtype=torch.float32, device="cpu")
+_FLOAT = torch.empty(0, dtype=torch.float32, device="cpu")
+_empty = _FLOAT.new_empty  # whatever torch's default dtype and device are
+
+
+def _empty_like(tensor: Tensor) -> Tensor:
+    return torch.empty_like(tensor) if tensor.dtype is torch.float32 else _empty(tensor.shape)
 
 
 def _as(dtype: torch.dtype, result: Tensor) -> Tensor:
@@ -29,7 +33,7 @@ def _gradients(tensors: Sequence[Tensor], fill: Callable[..., None], work: int) 
     """A gradient for each tensor, written by `fill(*arrays)`; zeros if there is no work."""
     if not work:
         return [torch.zeros_like(tensor) for tensor in tensors]
-    grads = [_empty(tensor.shape) for tensor in tensors]
+    grads = [_empty_like(tensor) for tensor in tensors]
     fill(*(grad.numpy() for grad in grads))
     return [_as(tensor.dtype, grad) for tensor, grad in zip(tensors, grads, strict=True)]
 
@@ -43,7 +47,7 @@ def _by_last_axes(array: np.ndarray, count: int) -> np.ndarray:
 
 
 def chebyshev_kan(x: Tensor, coeffs: Tensor) -> Tensor:
-    y = _empty(x.shape)
+    y = _empty_like(x)
     if x.numel():
         arrays = (floats(x), floats(coeffs), y.numpy())
         native().chebyshev_kan(*map(_by_first_axis, arrays), get_num_threads())
@@ -76,7 +80,7 @@ def chebyshev_linear_backward(grad: Tensor, x: Tensor, coeffs: Tensor) -> tuple[
 
 
 def spectral_topk(x: Tensor, mix: Tensor, keep: Sequence[int]) -> Tensor:
-    z = _empty(x.shape)
+    z = _empty_like(x)
     if x.numel():
         slices, out = _by_last_axes(floats(x), 2), _by_last_axes(z.numpy(), 2)
         native().spectral_topk(slices, floats(mix), keep, out, get_num_threads())
@@ -110,7 +114,7 @@ def branch(
 ) -> tuple[Tensor, Tensor]:
     links, _, subcarriers = x.shape
     saved_rows = sum(len(bias) for bias in biases) if training else 0
-    features, saved = _empty(x.shape), _empty((links, saved_rows * subcarriers))
+    features, saved = _empty_like(x), _empty((links, saved_rows * subcarriers))
     if links:
         arrays = _branch_arrays(mix, weights, biases, coeffs)
         kept = saved.numpy() if training else None

@@ -1,0 +1,64 @@
+# Every target but gpu-check sets up what it needs in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NATIVE := CMakeLists.txt setup.py $(wildcard kernels/cpu/*.h kernels/cpu/*.cpp)
+# The oldest Triton supported. `make test-tritons` also fetches the newest.
+OLD_TRITON := 3.6.0
+# Two test processes on two cores: idle OpenMP threads must sleep, not spin.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2 --dist worksteal
+
+.PHONY: demo test test-tritons lint sanitize package-check bench gpu-check
+
+demo: $(VENV)/installed
+	$(BIN)/channelkan demo
+
+test: $(VENV)/installed-dev
+	$(PYTEST)
+	TRITON_INTERPRET=0 $(PYTEST) -m compile
+
+test-tritons: $(VENV)/installed-dev
+	$(BIN)/pip install -q --no-deps --upgrade --target build/triton-old triton==$(OLD_TRITON)
+	$(BIN)/pip install -q --no-deps --upgrade --target build/triton-new triton
+	for triton in build/triton-old build/triton-new; do \
+	  PYTHONPATH=$$triton $(PYTEST) -k "(triton or gpu) and not compiles_as_one_graph" && \
+	  PYTHONPATH=$$triton TRITON_INTERPRET=0 $(PYTEST) -m compile || exit 1; \
+	done
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy channelkan_fast kernels bench setup.py
+	$(BIN)/clang-format --dry-run --Werror kernels/cpu/*.h kernels/cpu/*.cpp
+
+bench: $(VENV)/installed-dev
+	$(BIN)/python -m bench
+
+# Builds the native modules with AddressSanitizer and UBSan, and drives their bindings.
+sanitize: $(VENV)/installed-dev
+	CMAKE_ARGS=-DSANITIZE=ON $(BIN)/python setup.py -q build --build-base build/asan --build-lib build/asan/lib
+	cd build/asan/lib && ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=. \
+	  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	  $(abspath $(BIN))/python -m pytest -q -s -o pythonpath="$$PWD $(CURDIR)" $(CURDIR)/tests/cpu/test_bindings.py
+
+# Builds an sdist and a wheel from it, then installs and runs the wheel outside the checkout.
+package-check: $(VENV)/installed-dev
+	rm -rf dist && $(BIN)/python -m build
+	$(BIN)/python .ci/check_wheel.py dist/*.whl
+
+# Needs no network: it runs in .venv if that is set up, or else on what $(PYTHON) has installed.
+gpu-check: GPU_PYTHON := $(if $(wildcard $(VENV)/installed-dev),$(BIN)/python,$(PYTHON))
+gpu-check:
+	$(GPU_PYTHON) -m pip install -q --no-build-isolation --no-deps -e .
+	$(GPU_PYTHON) -m bench.gpu $(GPU_CHECK_OPTIONS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml $(NATIVE) | $(BIN)/pip
+	$(BIN)/pip install -q -e .
+	touch $@
+
+$(VENV)/installed-dev: pyproject.toml $(NATIVE) | $(BIN)/pip
+	CHANNELKAN_EXTRA_ISAS=emulated $(BIN)/pip install -q -e ".[dev]"
+	touch $@ $(VENV)/installed
