@@ -1,6 +1,7 @@
 """A stored array seen as complex64 `[user, antenna, time, subcarrier]`, in bounded memory."""
 
 import math
+import weakref
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +23,9 @@ MEMORY_SIZE = 25_000_000  # the largest array that is unpacked to memory, not to
 MAX_SNAPSHOTS = 2**31
 
 Store = MemoryStore | FileStore
+
+# However many files are open, they share the memory of two large arrays.
+_in_memory: "weakref.WeakSet[Tracks]" = weakref.WeakSet()
 
 
 class Tracks:
@@ -163,7 +167,9 @@ class Tracks:
     def _stored(self) -> Store:
         if self._store is not None:
             return self._store
-        if not self._is_large:
+        held = sum(map(math.prod, [self.shape, *(tracks.shape for tracks in _in_memory)]))
+        if self.variable.chunks is None or not (self._is_large or held > 2 * MEMORY_SIZE):
+            _in_memory.add(self)
             return self._unpack(MemoryStore(np.empty(self.shape, np.complex64)))
         if self._is_unpacked:
             shape = (self.users, self.antennas, self.layout.steps, self.subcarriers)

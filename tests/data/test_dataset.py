@@ -2,6 +2,7 @@ import itertools
 import os
 import resource
 import shutil
+import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
@@ -102,6 +103,17 @@ def test_scratch_files_leave_nothing_and_a_full_disk_is_named(tmp_path, monkeypa
     monkeypatch.setattr(shutil, "disk_usage", lambda _: full)
     with pytest.raises(InputError, match=r"No space left.*scratch.*TMPDIR"):
         Sampler(open_dataset(path), 2, seed=0)
+
+
+def test_many_small_files_share_one_memory_budget(tmp_path, monkeypatch):
+    monkeypatch.setattr(tracks, "MEMORY_SIZE", 10 * H.size)
+    path = save_npy(tmp_path / "a.npy", np.tile(H, (10, 1, 1, 1)))
+    tracemalloc.start()
+    samplers = [Sampler(open_dataset(path), 2, seed=0) for _ in range(10)]
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 4 * path.stat().st_size
+    np.testing.assert_array_equal(samplers[0].batch(3)[0], samplers[-1].batch(3)[0])
 
 
 class TestSampler:
