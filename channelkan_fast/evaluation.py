@@ -1,7 +1,6 @@
 """Scoring predictors on a data set: every one sees the same users and the same noise."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -78,7 +77,9 @@ def evaluate(
     Noise goes on the history, relative to each user's power. `noisy_targets` puts as much on the
     targets too, as LLM4CP does. Users whose history or target is all zero are left out.
     """
-    measured: dict[tuple[int, int], list[np.ndarray]] = defaultdict(list)
+    # One array from the start: small ones kept from each block would pin the freed heap.
+    shape = (len(snrs), len(forecasters), len(dataset), 3 + dataset.horizon)
+    measured = np.empty(shape, np.float32)
     audible = np.zeros(len(dataset), bool)
     for block in dataset.blocks(label):
         # At unit power no square leaves fp32's range, whatever the file's units.
@@ -94,14 +95,15 @@ def evaluate(
             seen = history.add(noise, alpha=level)
             truth = target.add(target_noise, alpha=level) if noisy_targets else target
             for j, forecaster in enumerate(forecasters):
-                measured[i, j].append(_measure(forecaster(seen) * to_target_units, truth))
+                prediction = forecaster(seen) * to_target_units
+                measured[i, j, block.start : block.stop] = _measure(prediction, truth)
     if not audible.any():
         raise InputError("there is nothing to score: every user's history or target is all zero")
 
     groups = {} if dataset.speeds is None else group_speeds(dataset.speeds[audible])
     results = []
-    for (i, j), parts in measured.items():
-        rows = np.concatenate(parts)[audible]
+    for i, j in np.ndindex(shape[:2]):
+        rows = measured[i, j, audible]
         if not np.isfinite(rows).all():
             raise InputError(f"{forecasters[j].name} predicts NaN or Inf on this data")
         by_speed = {speed: _average(rows[members]) for speed, members in groups.items()}

@@ -20,10 +20,12 @@ from .tables import print_results
 if TYPE_CHECKING:
     from ..catalog import Forecaster
     from ..data import Dataset
+    from ..evaluation import Result
 
 REPORT_VERSION = 1
 UNTRAINED = ("ar", "hold")
 MAX_SNR = 200
+HOPELESS_NMSE = 0.9
 
 
 @with_file_options
@@ -94,8 +96,7 @@ def evaluate(
             "results": [result.as_json() for result in results],
         }
         text = json.dumps(report, indent=2)
-        if silent := len(dataset) - results[0].mean.users:
-            notes.print(f"Left out {silent:,} samples whose history or target is all zero.")
+        _explain(results, dataset)
         if as_json:
             print(text)
         else:
@@ -104,6 +105,23 @@ def evaluate(
             out.write_text(text + "\n")
         if plot:
             plot_results(results, plot)
+
+
+def note_if_unpredictable(best_nmse: float) -> None:
+    if best_nmse > HOPELESS_NMSE:
+        notes.print(
+            "Nothing here does much better than predicting zero, whose NMSE is 1: "
+            "`channelkan inspect DATA` may say why."
+        )
+
+
+def _explain(results: list["Result"], dataset: "Dataset") -> None:
+    """Notes on figures that could mislead."""
+    if silent := len(dataset) - results[0].mean.users:
+        notes.print(f"Left out {silent:,} samples whose history or target is all zero.")
+    if dataset.antennas == 1:
+        notes.print("SGCS, SE and BER judge a beam's direction: with one antenna they say nothing.")
+    note_if_unpredictable(min(result.mean.nmse for result in results))
 
 
 def parse_snrs(texts: list[str]) -> list[float | None]:

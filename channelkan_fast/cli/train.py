@@ -11,7 +11,7 @@ from ..config import Config
 from ..data.console import notes, printable
 from ..data.paths import check_not_input
 from ..errors import InputError
-from .evaluate import parse_snrs
+from .evaluate import note_if_unpredictable, parse_snrs
 from .options import FileOptions, with_file_options
 
 SIZES = ("history", "horizon", "subcarriers")
@@ -93,7 +93,11 @@ def train(
                 notes.print(dataset.summary)
         outcome = training.train(model, splits, recipe, out, processes=processes, resume=resume)
     if processes.leads:
-        score = recipe.describe_loss(outcome.validation_loss)
+        best = outcome.validation_loss
+        if outcome.best_step == 0:
+            notes.print("No step improved on the first weights, so those were kept.")
+        note_if_unpredictable(10 ** (best / 10) if loss == "db" else best)
+        score = recipe.describe_loss(best)
         print(printable(f"Wrote {out}: step {outcome.best_step:,}, validation NMSE {score}"))
 
 

@@ -38,8 +38,8 @@ class Batches:
     def draw(self, step: int) -> tuple[Tensor, Tensor]:
         """This process's share of a batch, `(history, target)`, with each user at unit power."""
         rank, count, device = self.processes.rank, self.processes.count, self.processes.device
-        turn, source = divmod(step, len(self.samplers))
-        history, target = map(torch.from_numpy, self.samplers[source].batch(turn, rank, count))
+        sampler = self.samplers[step % len(self.samplers)]
+        history, target = map(torch.from_numpy, sampler.batch(step, rank, count))
         if device.type == "cuda":  # a copy from pageable memory would wait for the last step
             history = history.pin_memory().to(device, non_blocking=True)
             target = target.pin_memory().to(device, non_blocking=True)
@@ -53,5 +53,7 @@ class Batches:
         if self.recipe.snr is not None:
             low, high = self.recipe.snr
             level = 10 ** (draws[1, rank] * ((low - high) / 20) - low / 20)
+            # Silence gets no noise: it is predicted exactly, and so carries no loss.
+            level *= history[:, :, -1:].any((1, 2, 3), keepdim=True)
             history.addcmul_(quick_noise((count, *history.shape), generator)[rank], level)
         return history, target

@@ -97,6 +97,8 @@ class _Run:
         # About a twentieth of the run's time, and as much for each data set.
         turns = math.ceil(min(max(recipe.steps // 64, 4), 400) / len(splits))
         self.validation_batches = turns * len(splits)
+        if not any(self.validation.draw(i)[1].any() for i in range(self.validation_batches)):
+            raise InputError("there is nothing to learn: the validation targets are all zero")
         self.file = StateFile(out, model, [part for split in splits for part in split], recipe)
         self.standing = Standing()
         self.best = {name: tensor.clone() for name, tensor in model.state_dict().items()}

@@ -59,7 +59,7 @@ def test_models_with_one_name_are_told_apart(tmp_path):
 
 
 def test_data_that_no_model_fits_still_gets_hold_and_ar(tmp_path):
-    data = saved(tmp_path)
+    data = saved(tmp_path, history=16, horizon=4)
     assert list(report(data)) == [("ar", None), ("hold", None)]
     assert "Going on without uma-array" in run("evaluate", data).err
     assert "--model ar" in refusal("evaluate", data, "--model", "uma-array")

@@ -97,3 +97,17 @@ def test_nan_in_the_data_keeps_the_earlier_model(tmp_path, out):
     out.write_text("earlier")
     assert "sample 7" in refusal("train", tmp_path / "data.npy", "--out", out)
     assert out.read_text() == "earlier"
+
+
+def test_data_with_nothing_to_learn_is_pointed_out(tmp_path, out):
+    data = tmp_path / "data.npy"
+    noise = np.random.default_rng(0).normal(size=(20, 1, 20, 6, 2)) @ [1, 1j]
+    np.save(data, 0 * noise)
+    assert "all zero" in refusal("train", data, *QUICK, "--out", out)
+    np.save(data, noise)
+    notes = run("train", data, *QUICK, "--rate", 30, "--out", out).err
+    assert "No step improved" in notes
+    assert "channelkan inspect" in notes
+    notes = run("evaluate", data).err
+    assert "one antenna" in notes
+    assert "channelkan inspect" in notes

@@ -68,6 +68,12 @@ def test_each_step_has_fresh_noise_in_the_range_and_one_phase_for_history_and_ta
     assert (noise.sgn().conj() * (later - later_target[:, :, :1]).sgn()).mean().abs() < 0.01
 
 
+def test_a_silent_user_gets_no_noise():
+    silence = torch.zeros(2, 2, 10, 6, dtype=torch.complex64).numpy()
+    data = Dataset.from_arrays(silence[:, :, :8], silence[:, :, 8:])
+    assert not Batches([data], Recipe(batch=4), True, ALONE).draw(0)[0].any()
+
+
 def test_data_sets_take_turns_with_as_many_links_each():
     batches = Batches([dataset(antennas=2), dataset(antennas=4)], Recipe(batch=8), True, ALONE)
     assert [batches.draw(step)[0].shape[:2] for step in range(3)] == [(4, 2), (2, 4), (4, 2)]
