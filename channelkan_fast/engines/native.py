@@ -1,6 +1,6 @@
 """The CPU engine: one native call from complex history to complex future."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,6 +10,13 @@ from ..config import forecast_order
 from ..errors import InputError
 from ..ops.backends import kernels
 from . import Plan
+
+
+class Ring(NamedTuple):
+    """A stream's window `[..., A, T, K]`, whose time axis starts at `oldest` and wraps round."""
+
+    rows: np.ndarray
+    oldest: int
 
 
 class NativeEngine:
@@ -42,32 +49,34 @@ class NativeEngine:
 
     def adopt(self, array: Any) -> np.ndarray:
         if isinstance(array, Tensor):
-            array = array.to(torch.complex64).numpy(force=True)
+            array = (array if array.dtype is torch.complex64 else array.cfloat()).numpy(force=True)
         elif not isinstance(array, np.ndarray):
             kind = f"{type(array).__module__}.{type(array).__name__}"
             raise InputError(f"a CPU predictor takes NumPy arrays and tensors, not {kind}")
         array = np.ascontiguousarray(array, np.complex64)
         return array if array.flags.aligned else array.copy()
 
-    def slide(self, window: np.ndarray | None, snapshot: np.ndarray) -> np.ndarray:
-        if window is None:
-            *leading, subcarriers = snapshot.shape
-            window = np.zeros((*leading, self._config.history, subcarriers), np.complex64)
-        # One flat move: each link's oldest row lands on the row before it, which is replaced next.
-        flat, row = window.reshape(-1), snapshot.shape[-1]
-        flat[:-row] = flat[row:]
-        window[..., -1, :] = snapshot
-        return window
+    def slide(self, window: Ring | None, snapshot: np.ndarray) -> Ring:
+        steps = self._config.history
+        rows, oldest = window or (
+            np.zeros((*snapshot.shape[:-1], steps, snapshot.shape[-1]), np.complex64),
+            0,
+        )
+        rows[..., oldest, :] = snapshot
+        return Ring(rows, (oldest + 1) % steps)
 
-    def predict(self, history: np.ndarray) -> np.ndarray:
-        shape = history.shape
+    def predict(self, history: np.ndarray | Ring) -> np.ndarray:
+        rows, oldest = history if isinstance(history, Ring) else (history, 0)
+        shape = rows.shape
         future = np.empty((*shape[:-2], self._config.horizon, shape[-1]), np.complex64)
         if future.size:
-            users = history.reshape(-1, *shape[-3:])
-            self._predict(users, future.reshape(-1, *future.shape[-3:]), torch.get_num_threads())
+            users, futures = rows.reshape(-1, *shape[-3:]), future.reshape(-1, *future.shape[-3:])
+            self._predict(users, oldest, futures, torch.get_num_threads())
         return future
 
     def hand_back(self, future: np.ndarray, like: Any) -> Any:
         if isinstance(like, Tensor):
-            return torch.from_numpy(future).to(like.device, like.dtype)
+            result = torch.from_numpy(future)
+            same = like.is_cpu and like.dtype is torch.complex64
+            return result if same else result.to(like.device, like.dtype)
         return future.astype(like.dtype.type, copy=False)

@@ -6,6 +6,25 @@
 
 namespace CHANNELKAN_NAMESPACE {
 
+// Links of complex pairs, [links, steps, width, 2]. Time is a ring that starts at row `oldest`, so
+// a stream replaces one row for each snapshot and moves nothing.
+struct History {
+  const float* pairs;
+  Index steps, width, oldest;
+
+  History from(Index link) const {
+    return {pairs + link * 2 * steps * width, steps, width, oldest};
+  }
+
+  // The first link's steps from `first` on, in order.
+  void read(Index first, Planes to) const {
+    const Index start = (oldest + first) % steps, count = steps - first;
+    const Index before_wrap = std::min(count, steps - start);
+    split_pairs(pairs + 2 * start * width, to, before_wrap, width);
+    split_pairs(pairs, to.from(before_wrap), count - before_wrap, width);
+  }
+};
+
 // Some users' links in the delay domain, in the input's units: T steps of history, then P of
 // forecast. Rows are padded to whole vectors.
 class Taps {
@@ -25,21 +44,21 @@ class Taps {
 struct ArForecast {
   Index steps, horizon, order, width;
 
-  void run(const Dft& dft, const float* pairs, Index users, Index antennas, const Taps& taps,
+  void run(const Dft& dft, History history, Index users, Index antennas, const Taps& taps,
            int threads) const {
     const Index links = users * antennas, size = 2 * steps * width;
     Scratch<double> energies(links);
-    parallel_ranges(links, 2, threads, [&](Index begin, Index end) {
+    parallel_shares(links, threads, [&](Index begin, Index end) {
+      Scratch<> ordered(size);
+      const Planes rows = Planes::stacked(ordered.data(), steps, width);
       for (Index link = begin; link < end; ++link) {
-        energies[link] = energy(pairs + link * size, size);
-        split_pairs(pairs + link * size, taps.of(link), steps, width);
-        dft.inverse(taps.of(link), taps.of(link), steps);
+        history.from(link).read(0, rows);
+        energies[link] = energy(ordered.data(), size);
+        dft.inverse(rows, taps.of(link), steps);
       }
     });
     const Index vectors = ceil_div(width, kLanes);
-    // Neighbouring vectors share cache lines, so each thread takes one unbroken range of them.
-    const Index grain = std::max<Index>(1, users * vectors / threads);
-    parallel_ranges(users * vectors, grain, threads, [&](Index begin, Index end) {
+    parallel_shares(users * vectors, threads, [&](Index begin, Index end) {
       for (Index task = begin; task < end; ++task) {
         const Index first = task / vectors * antennas;
         double total = 0;

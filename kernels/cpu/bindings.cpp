@@ -212,7 +212,7 @@ void tap_fusion_backward(Array grad, Arrays features, Array weight, Arrays dfeat
   });
 }
 
-// Returns predict(history, future, threads), which owns the packed weights.
+// Returns predict(history, oldest, future, threads), which owns the packed weights.
 py::cpp_function make_engine(Index steps, Index horizon, Index width, Index order,
                              std::vector<BranchArrays> branches, Keep keep, bool cnn_per_step,
                              MaybeArray fusion, MaybeArray bias, bool bf16) {
@@ -230,12 +230,14 @@ py::cpp_function make_engine(Index steps, Index horizon, Index width, Index orde
     model.fusion = input(*fusion, "fusion", {count, 2 * horizon, rows});
   }
   model.bf16 = bf16;
-  return [engine = std::make_shared<const Engine>(model)](Array history, Array future,
+  return [engine = std::make_shared<const Engine>(model)](Array history, Index oldest, Array future,
                                                           Index threads) {
     const float* in = input<Pair>(history, "history", {kAny, kAny, engine->steps, engine->width});
     const Index users = history.shape(0), antennas = history.shape(1);
     float* out = output<Pair>(future, "future", {users, antennas, engine->horizon, engine->width});
-    run(threads, [&](int team) { engine->predict(in, out, users, antennas, team); });
+    const History ring{in, engine->steps, engine->width,
+                       bounded(oldest, "oldest", 0, engine->steps - 1)};
+    run(threads, [&](int team) { engine->predict(ring, out, users, antennas, team); });
   };
 }
 

@@ -19,23 +19,22 @@ struct ChebyshevSeries {
   ConstRows coeffs;
   Index terms;
 
-  // `y` may be `x`.
+  // `y` may be `x`. tanh has a pass of its own: shorter loops overlap better, and don't spill.
   [[gnu::flatten]] void forward(const float* x, float* y, Index count) const {
-    in_vector_groups<4>(count, [=, *this]<int N>(Index at, Index lanes) {
-      Vec t[N], sum[N];
+    write_tanh(x, y, count);
+    in_vector_groups<3>(count, [=, *this]<int N>(Index at, Index lanes) {
+      Vec sum[N];
       Recurrence basis[N];
-      UNROLL for (int i = 0; i < N; ++i) t[i] = load(x + at + i * kLanes, lanes);
-      tanh_in_place(t);
       UNROLL for (int i = 0; i < N; ++i) {
-        basis[i] = Recurrence::values(t[i]);
+        basis[i] = Recurrence::values(load(y + at + i * kLanes, lanes));
         sum[i] = load(coeffs[0] + at + i * kLanes, lanes);
       }
-      for (Index m = 1; m < terms; ++m) {
+      for_each_degree([&](Index m) {
         UNROLL for (int i = 0; i < N; ++i) {
           sum[i] += load(coeffs[m] + at + i * kLanes, lanes) * basis[i].current;
           basis[i].advance();
         }
-      }
+      });
       UNROLL for (int i = 0; i < N; ++i) store(y + at + i * kLanes, sum[i], lanes);
     });
   }
@@ -43,24 +42,39 @@ struct ChebyshevSeries {
   // Writes `dx` and adds to `dcoeffs`, whose rows are padded to whole vectors.
   [[gnu::flatten]] void backward(const float* grad, const float* x, float* dx, Rows dcoeffs,
                                  Index count) const {
-    in_vector_groups<4>(count, [=, *this]<int N>(Index start, Index lanes) {
-      Vec t[N];
-      UNROLL for (int i = 0; i < N; ++i) t[i] = load(x + start + i * kLanes, lanes);
-      tanh_in_place(t);
-      UNROLL for (int i = 0; i < N; ++i) {
-        const Index at = start + i * kLanes;
-        const Vec g = load(grad + at, lanes);
-        Recurrence basis = Recurrence::values(t[i], g), slope = Recurrence::slopes(t[i], g);
-        Vec sum{}, degree{};
-        store(dcoeffs[0] + at, load(dcoeffs[0] + at) + g);
-        for (Index m = 1; m < terms; ++m, basis.advance(), slope.advance()) {
-          degree += 1;
-          sum += load(coeffs[m] + at, lanes) * degree * slope.current;
-          store(dcoeffs[m] + at, load(dcoeffs[m] + at) + basis.current);
-        }
-        store(dx + at, sum, lanes);
-      }
+    write_tanh(x, dx, count);
+    in_vector_groups<1>(count, [=, *this]<int>(Index at, Index lanes) {
+      const Vec t = load(dx + at, lanes), g = load(grad + at, lanes);
+      Recurrence basis = Recurrence::values(t, g), slope = Recurrence::slopes(t, g);
+      Vec sum{}, degree{};
+      store(dcoeffs[0] + at, load(dcoeffs[0] + at) + g);
+      for_each_degree([&](Index m) {
+        degree += 1;
+        sum += load(coeffs[m] + at, lanes) * degree * slope.current;
+        store(dcoeffs[m] + at, load(dcoeffs[m] + at) + basis.current);
+        basis.advance(), slope.advance();
+      });
+      store(dx + at, sum, lanes);
     });
+  }
+
+ private:
+  static INLINE void write_tanh(const float* x, float* y, Index count) {
+    in_vector_groups<4>(count, [=]<int N>(Index at, Index lanes) {
+      Vec t[N];
+      UNROLL for (int i = 0; i < N; ++i) t[i] = load(x + at + i * kLanes, lanes);
+      tanh_in_place(t);
+      UNROLL for (int i = 0; i < N; ++i) store(y + at + i * kLanes, t[i], lanes);
+    });
+  }
+
+  template <class Body>
+  INLINE void for_each_degree(const Body& body) const {
+    if (terms == 5) {  // the presets' degree, unrolled
+      UNROLL for (Index m = 1; m < 5; ++m) body(m);
+    } else {
+      for (Index m = 1; m < terms; ++m) body(m);
+    }
   }
 };
 

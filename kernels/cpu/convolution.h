@@ -24,18 +24,16 @@ constexpr float kKernelToPoints[kPoints][3] = {
 
 // The transformed values of a block of tiles: one [tile, channel] matrix for each point.
 struct Points {
-  explicit Points(Index channels)
-      : stride(padded(channels)), plane(kTileBlock * stride), space(kPoints * plane) {}
-  Rows at(Index point) const { return {space.data() + point * plane, stride}; }
-
+  float* data;
   Index stride, plane;
-  Scratch<> space;
+
+  Rows at(Index point) const { return {data + point * plane, stride}; }
 };
 
 // `x` starts at the row before the first tile.
 inline void inputs_to_points(ConstRows x, const Points& points, Index tiles) {
   const Index stride = points.stride, plane = points.plane;
-  float* to = points.space.data();
+  float* to = points.data;
   for (Index tile = 0; tile < tiles; ++tile, x = x.from(kOutputs)) {
     for (Index c = 0; c < stride; c += kLanes, to += kLanes) {
       Vec d[kPoints];
@@ -56,7 +54,7 @@ inline void inputs_to_points(ConstRows x, const Points& points, Index tiles) {
 template <class Put>
 INLINE void points_to_outputs(const Points& points, const float* bias, Index tiles, const Put put) {
   const Index stride = points.stride, plane = points.plane;
-  const float* from = points.space.data();
+  const float* from = points.data;
   for (Index row = 0; row < tiles * kOutputs; row += kOutputs) {
     for (Index c = 0; c < stride; c += kLanes, from += kLanes) {
       Vec m[kPoints];
@@ -75,7 +73,7 @@ INLINE void points_to_outputs(const Points& points, const float* bias, Index til
 // The adjoint of points_to_outputs.
 inline void gradients_to_points(ConstRows dy, const Points& points, float* dbias, Index tiles) {
   const Index stride = points.stride, plane = points.plane;
-  float* to = points.space.data();
+  float* to = points.data;
   for (Index tile = 0; tile < tiles; ++tile, dy = dy.from(kOutputs)) {
     for (Index c = 0; c < stride; c += kLanes, to += kLanes) {
       Vec g[kOutputs];
@@ -144,7 +142,11 @@ class Convolution {
   void apply(const Activations& x, const Activations& y, const Finish finish) const {
     using namespace winograd;
     x.clear_padding();
-    const Points in(inputs_), out(outputs_);
+    // Each product overwrites the input of the one before, which keeps the whole block in L1.
+    const Index plane = kTileBlock * padded(std::max(inputs_, outputs_));
+    Scratch<> space((kPoints + 1) * plane);
+    const Points in{space.data() + plane, padded(inputs_), plane},
+        out{space.data(), padded(outputs_), plane};
     const Rows to = y.rows();
     for (Index tile = 0; tile < x.tiles(); tile += kTileBlock) {
       const Index tiles = std::min(kTileBlock, x.tiles() - tile), first = tile * kOutputs;
@@ -189,7 +191,10 @@ struct ConvolutionGradient {
     using namespace winograd;
     x.clear_padding();
     dy.clear_padding();
-    const Points in(inputs), out(outputs);
+    Scratch<> x_space(kPoints * kTileBlock * padded(inputs)),
+        dy_space(kPoints * kTileBlock * padded(outputs));
+    const Points in{x_space.data(), padded(inputs), kTileBlock * padded(inputs)};
+    const Points out{dy_space.data(), padded(outputs), kTileBlock * padded(outputs)};
     for (Index tile = 0; tile < x.tiles(); tile += kTileBlock) {
       const Index tiles = std::min(kTileBlock, x.tiles() - tile), first = tile * kOutputs;
       inputs_to_points(x.rows().from(first - 1), in, tiles);

@@ -38,9 +38,8 @@ class Engine {
       tap_weight_ = Buffer::copy_of(model.fusion, branches * 4 * horizon * steps);
   }
 
-  // history[users, antennas, steps, width, 2] to future[users, antennas, horizon, width, 2].
-  void predict(const float* history, float* future, Index users, Index antennas,
-               int threads) const {
+  // The history of [users, antennas] links to future[users, antennas, horizon, width, 2].
+  void predict(History history, float* future, Index users, Index antennas, int threads) const {
     if (!order_) users *= std::exchange(antennas, 1);  // only the forecast ties links together
     // The dense fusion reads all its weights for each group; otherwise a group should stay in L2.
     const Index target = dense_.empty() ? 32768 / in_size() : 96;
@@ -49,8 +48,8 @@ class Engine {
     if (groups > 1) groups = std::min(users, ceil_div(groups, threads) * threads);
     parallel_jobs(groups, threads, [&](Index group, int team) {
       const Index first = users * group / groups, count = users * (group + 1) / groups - first;
-      predict_group(history + first * antennas * in_size(), future + first * antennas * out_size(),
-                    count, antennas, team);
+      predict_group(history.from(first * antennas), future + first * antennas * out_size(), count,
+                    antennas, team);
     });
   }
 
@@ -58,7 +57,7 @@ class Engine {
 
  private:
   struct Group {
-    const float* history;
+    History history;
     const Taps& taps;
     Rows forecasts;  // for each link, in the frequency domain
     float* scales;
@@ -70,7 +69,7 @@ class Engine {
   Index out_size() const { return 2 * horizon * width; }
   Planes future_planes(float* data) const { return Planes::stacked(data, horizon, width); }
 
-  void predict_group(const float* history, float* future, Index users, Index antennas,
+  void predict_group(History history, float* future, Index users, Index antennas,
                      int threads) const {
     const Index links = users * antennas, branches = branches_.size(), stride = padded(out_size());
     const Taps taps(order_ ? links : 0, steps + horizon, width);
@@ -80,18 +79,22 @@ class Engine {
     if (order_)
       ArForecast{steps, horizon, order_, width}.run(dft_, history, users, antennas, taps, threads);
 
-    if (branches) {
-      // Few large pieces for the dense fusion's sake; otherwise small ones, which balance better.
-      const Index pieces =
-          std::min(links, ceil_div(threads, branches) * (dense_.empty() && threads > 1 ? 8 : 1));
-      parallel_for(pieces * branches, threads, [&](Index task) {
-        const Index piece = task / branches;
-        run_branch(group, task % branches, links * piece / pieces, links * (piece + 1) / pieces);
-      });
-    }
-    parallel_ranges(links, 8, threads, [&](Index begin, Index end) {
+    const auto finish_links = [&](Index begin, Index end) {
       for (Index link = begin; link < end; ++link) finish(group, link, future + link * out_size());
+    };
+    // Threads take a branch each where that balances better, or halves the dense weights they read.
+    const bool by_branch = branches == 2 && threads % 2 == 0 &&
+                           (!dense_.empty() || (links < 4 * threads && links % threads));
+    if (!by_branch)
+      return parallel_shares(links, threads, [&](Index begin, Index end) {
+        for (Index branch = 0; branch < branches; ++branch) run_branch(group, branch, begin, end);
+        finish_links(begin, end);
+      });
+    const Index pieces = std::min<Index>(links, threads / 2);
+    parallel_for(2 * pieces, threads, [&](Index task) {
+      run_branch(group, task % 2, links * (task / 2) / pieces, links * (task / 2 + 1) / pieces);
     });
+    parallel_shares(links, links < 8 ? 1 : threads, finish_links);
   }
 
   void run_branch(const Group& group, Index branch, Index begin, Index end) const {
@@ -117,8 +120,7 @@ class Engine {
     if (order_ && branch == 1) {
       copy_planes(group.taps.of(link).from(dropped), rows, steps, width);
     } else {
-      split_pairs(group.history + link * in_size() + 2 * dropped * width, rows, steps - dropped,
-                  width);
+      group.history.from(link).read(dropped, rows);
       if (branch == 1) dft_.inverse(rows, rows, steps);
       if (order_)
         copy_planes(transform_forecast(group, link), rows.from(steps - horizon), horizon, width);

@@ -154,7 +154,8 @@ def ar_forecast(pairs: Tensor, horizon: int, order: int) -> Tensor:
             steps, horizon, subcarriers, order, [], [], False, None, None, False
         )
         arrays = (array.view(np.complex64)[..., 0] for array in (floats(pairs), future.numpy()))
-        predict(*(_by_last_axes(array, 3) for array in arrays), get_num_threads())
+        history, out = (_by_last_axes(array, 3) for array in arrays)
+        predict(history, 0, out, get_num_threads())
     return future
 
 

@@ -6,9 +6,14 @@
 namespace CHANNELKAN_NAMESPACE {
 
 inline void copy_rows(ConstRows from, Rows to, Index rows, Index columns, float gain = 1) {
-  for (Index r = 0; r < rows; ++r)
-    for (Index c = 0; c < columns; c += kLanes)
-      store(to[r] + c, load(from[r] + c, columns - c) * gain, columns - c);
+  if (from.stride == columns && to.stride == columns) columns *= std::exchange(rows, 1);
+  for (Index r = 0; r < rows; ++r) {
+    Index c = 0;
+    _Pragma("GCC unroll 2") for (; c + kLanes <= columns; c += kLanes) {
+      store(to[r] + c, load(from[r] + c) * gain);
+    }
+    if (c < columns) store(to[r] + c, load(from[r] + c, columns - c) * gain, columns - c);
+  }
 }
 
 inline void add_to(float* total, const float* part, Index count) {
@@ -67,25 +72,31 @@ INLINE void transpose_square(Vec (&v)[kLanes]) {
   transpose_blocks<4>(v);
 }
 
+INLINE void transpose_block(ConstRows from, Rows to, Index height, Index width, Index written) {
+  Vec v[kLanes];
+  UNROLL for (int i = 0; i < kLanes; ++i) v[i] = i < height ? load(from[i], width) : Vec{};
+  transpose_square(v);
+  UNROLL for (int i = 0; i < kLanes; ++i) {
+    if (i < width) store(to[i], v[i], written);
+  }
+}
+
 // to[c][r] = from[r][c]. With `fill`, the rows of `to` are zero-filled to whole vectors.
 inline void transpose(ConstRows from, Rows to, Index rows, Index columns, bool fill = false) {
   for (Index r = 0; r < rows; r += kLanes) {
     for (Index c = 0; c < columns; c += kLanes) {
-      Vec v[kLanes];
       const Index height = rows - r, width = columns - c;
-      if (height >= kLanes && width >= kLanes) {
-        UNROLL for (int i = 0; i < kLanes; ++i) v[i] = load(from[r + i] + c);
-        transpose_square(v);
-        UNROLL for (int i = 0; i < kLanes; ++i) store(to[c + i] + r, v[i]);
-        continue;
-      }
-      UNROLL for (int i = 0; i < kLanes; ++i) {
-        v[i] = i < height ? load(from[r + i] + c, width) : Vec{};
-      }
-      transpose_square(v);
-      UNROLL for (int i = 0; i < kLanes; ++i) {
-        if (i < width) store(to[c + i] + r, v[i], fill ? kLanes : height);
-      }
+      const ConstRows in = from.from(r, c);
+      const Rows out = to.from(c, r);
+      // Constant sizes where they are known: a short block is common, as the horizon is short.
+      if (height >= kLanes && width >= kLanes)
+        transpose_block(in, out, kLanes, kLanes, kLanes);
+      else if (width >= kLanes && fill)
+        transpose_block(in, out, height, kLanes, kLanes);
+      else if (height >= kLanes && width == 4)
+        transpose_block(in, out, kLanes, 4, kLanes);
+      else
+        transpose_block(in, out, height, width, fill ? kLanes : height);
     }
   }
 }
@@ -101,9 +112,9 @@ struct Planes {
   Planes from(Index row) const { return {re.from(row), im.from(row)}; }
 };
 
-inline void copy_planes(Planes from, Planes to, Index rows, Index width, float gain = 1) {
-  copy_rows(from.re, to.re, rows, width, gain);
-  copy_rows(from.im, to.im, rows, width, gain);
+inline void copy_planes(Planes from, Planes to, Index rows, Index width) {
+  copy_rows(from.re, to.re, rows, width);
+  copy_rows(from.im, to.im, rows, width);
 }
 
 // The even and the odd ones of up to 2 * kLanes floats.

@@ -158,28 +158,31 @@ class SpectralTopk {
   }
 
   void synthesise(const Analysis& block, Rows z, Index columns) const {
-    for (Index c = 0; c < columns; c += 4) {
-      Index t = 0;
-      for (; t + 2 * kLanes <= row_; t += 2 * kLanes) synthesise_four<2>(block, c, t, z, columns);
-      if (t < row_) synthesise_four<1>(block, c, t, z, columns);
-    }
+    Index t = 0;
+    for (; t + 2 * kLanes <= row_; t += 2 * kLanes)
+      synthesise_steps<2>(block, table_.data() + t, z.from(0, t), columns);
+    if (t < row_) synthesise_steps<1>(block, table_.data() + t, z.from(0, t), columns);
   }
 
   template <int Width>
-  INLINE void synthesise_four(const Analysis& block, Index c, Index t, Rows z,
-                              Index columns) const {
-    Vec sum[4][Width] = {};
-    const float *table = table_.data() + t, *values = block.values.data() + c;
-    const int32_t* offsets = block.offsets.data() + c;
-    for (Index at = 0; at < steps_ * kBlock; at += kBlock) {
-      UNROLL for (int i = 0; i < 4; ++i) {
-        const float* row = table + offsets[at + i];
-        UNROLL for (int v = 0; v < Width; ++v) sum[i][v] += values[at + i] * load(row + v * kLanes);
+  [[gnu::noinline]] void synthesise_steps(const Analysis& block, const float* table, Rows z,
+                                          Index columns) const {
+    const Index end = steps_ * kBlock;
+    for (Index c = 0; c < columns; c += 4) {
+      Vec sum[4][Width] = {};
+      const float* values = block.values.data() + c;
+      const int32_t* offsets = block.offsets.data() + c;
+      for (Index at = 0; at < end; at += kBlock) {
+        UNROLL for (int i = 0; i < 4; ++i) {
+          const float* row = table + offsets[at + i];
+          UNROLL for (int v = 0; v < Width; ++v) sum[i][v] +=
+              values[at + i] * load(row + v * kLanes);
+        }
       }
-    }
-    UNROLL for (int i = 0; i < 4; ++i) {
-      UNROLL for (int v = 0; v < Width; ++v) {
-        if (c + i < columns) store(z[c + i] + t + v * kLanes, sum[i][v]);
+      UNROLL for (int i = 0; i < 4; ++i) {
+        UNROLL for (int v = 0; v < Width; ++v) {
+          if (c + i < columns) store(z[c + i] + v * kLanes, sum[i][v]);
+        }
       }
     }
   }

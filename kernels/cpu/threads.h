@@ -48,6 +48,15 @@ void parallel_ranges(Index items, Index grain, int threads, const Body& body) {
                [&](Index range) { body(items * range / ranges, items * (range + 1) / ranges); });
 }
 
+// Calls body(begin, end) once on each thread. Thread i always gets the ith range, so it finds in
+// its own cache what it made in an earlier call.
+template <class Body>
+void parallel_shares(Index items, int threads, const Body& body) {
+  const Index shares = std::min<Index>(items, threads);
+  parallel_for(shares, threads,
+               [&](Index i) { body(items * i / shares, items * (i + 1) / shares); });
+}
+
 // Calls body(job, threads for that job). Each thread takes whole jobs, which keeps their data in
 // its cache; the jobs left over are each shared by all threads.
 template <class Body>

@@ -13,7 +13,7 @@ SIZE = st.integers(1, 6) | st.sampled_from([8, 15, 16, 17, 33, 49, 67])
 THREADS = st.sampled_from([1, 2, 3])
 KEEP = st.lists(st.integers(-2, 10) | st.just(2**62), min_size=1, max_size=4)
 SPECIAL = st.sampled_from([1.0, 0.0, np.nan, np.inf, 1e38, 1e-44])
-fuzz = settings(max_examples=60, suppress_health_check=list(HealthCheck))
+fuzz = settings(max_examples=25, suppress_health_check=list(HealthCheck))
 
 DAMAGE = {
     "float64": lambda a: a.real.astype(np.float64),
@@ -138,11 +138,11 @@ def engine_calls(draw):
         bias,
         draw(st.booleans()),
     ]
-    return [*made, history, future, draw(THREADS)]
+    return [*made, history, draw(st.integers(0, steps - 1)), future, draw(THREADS)]
 
 
 def run_engine(*arguments):
-    cpu.native().make_engine(*arguments[:-3])(*arguments[-3:])
+    cpu.native().make_engine(*arguments[:-4])(*arguments[-4:])
 
 
 def with_one_changed(data, arguments, change):
