@@ -15,6 +15,7 @@ from torch import Tensor
 
 from .chebyshev_kan import chebyshev_kan, chebyshev_series, kan_gradients
 from .convolution import (
+    SPAN,
     channel_of,
     conv_gradients,
     conv_layer,
@@ -24,7 +25,7 @@ from .convolution import (
     relu,
     widths_of,
 )
-from .launch import launch, scratch, tuned
+from .launch import TUNING, launch, scratch
 from .partial_sums import sum_partials
 from .pieces import EXACT
 from .spectral_topk import (
@@ -39,20 +40,20 @@ WIDEST = 64
 
 
 @triton.constexpr_function
-def halo(subcarriers, span, widths):
-    return 0 if subcarriers <= span else len(widths) - 1
+def halo(subcarriers, widths):
+    return 0 if subcarriers <= SPAN.value else len(widths) - 1
 
 
 @triton.constexpr_function
-def tiles_per_link(subcarriers, span, widths):
-    return -(-subcarriers // (span - 2 * halo(subcarriers, span, widths)))
+def tiles_per_link(subcarriers, widths):
+    return -(-subcarriers // (SPAN.value - 2 * halo(subcarriers, widths)))
 
 
 @triton.jit
-def locate(program, K: tl.constexpr, SPAN: tl.constexpr, WIDTHS: tl.constexpr):
+def locate(program, K: tl.constexpr, WIDTHS: tl.constexpr):
     """A program's link, the first subcarrier of its tile, and the range of them that it owns."""
-    TILES: tl.constexpr = tiles_per_link(K, SPAN, WIDTHS)
-    HALO: tl.constexpr = halo(K, SPAN, WIDTHS)
+    TILES: tl.constexpr = tiles_per_link(K, WIDTHS)
+    HALO: tl.constexpr = halo(K, WIDTHS)
     if TILES == 1:
         low = tl.full((), 0, tl.int32)
     else:
@@ -88,11 +89,10 @@ def _bias(bias, COUNT: tl.constexpr):
 
 @triton.jit
 def branch_tile(
-    x, link, k, owned, table, packed, biases, coeffs, saved, K: tl.constexpr,
+    x, link, k, owned, table, packed, shifts, biases, coeffs, saved, K: tl.constexpr,
     WIDTHS: tl.constexpr, KEEP: tl.constexpr, TERMS: tl.constexpr, PIECES: tl.constexpr,
 ):  # fmt: skip
     """The features of the tile `x`. `table`, `coeffs` and `saved` may each be None."""
-    SPAN: tl.constexpr = x.shape[0]
     SLOTS: tl.constexpr = x.shape[1] // 2
     if table is not None:
         parts = tl.permute(tl.reshape(x, (SPAN, 2, SLOTS)), (1, 0, 2))
@@ -104,7 +104,7 @@ def branch_tile(
     inside = ((k >= 0) & (k < K))[:, None]
     hidden = x
     for layer in tl.static_range(len(packed)):
-        hidden = convolve(hidden, packed[layer], padded(WIDTHS[layer + 1]), PIECES, False)
+        hidden = convolve(hidden, packed[layer], shifts, padded(WIDTHS[layer + 1]), PIECES, False)
         hidden += _bias(biases[layer], WIDTHS[layer + 1])
         hidden = tl.where(inside, relu(hidden), 0.0) if layer + 1 < len(packed) else hidden + x
         if saved is not None:
@@ -118,31 +118,32 @@ def branch_tile(
 
 @triton.jit
 def _branch_kernel(
-    x, table, packed, biases, coeffs, features, saved, K: tl.constexpr,
-    WIDTHS: tl.constexpr, KEEP: tl.constexpr, TERMS: tl.constexpr, SPAN: tl.constexpr,
+    x, table, packed, shifts, biases, coeffs, features, saved, K: tl.constexpr,
+    WIDTHS: tl.constexpr, KEEP: tl.constexpr, TERMS: tl.constexpr,
 ):  # fmt: skip
-    link, first, low, high = locate(tl.program_id(0), K, SPAN, WIDTHS)
+    link, first, low, high = locate(tl.program_id(0), K, WIDTHS)
     k = first + tl.arange(0, SPAN)
     owned = (k >= low) & (k < high)
     tile = _load_tile(x, link, k, (k >= 0) & (k < K), K, WIDTHS[0])
     tile = branch_tile(
-        tile, link, k, owned, table, packed, biases, coeffs, saved, K, WIDTHS, KEEP, TERMS, EXACT
-    )
+        tile, link, k, owned, table, packed, shifts, biases, coeffs, saved,
+        K, WIDTHS, KEEP, TERMS, EXACT,
+    )  # fmt: skip
     _store_tile(features, tile, link, k, owned, K, WIDTHS[0])
 
 
 @triton.jit
 def _branch_backward_kernel(
-    grad, packed, saved, input_grads, K: tl.constexpr, WIDTHS: tl.constexpr, SPAN: tl.constexpr
+    grad, packed, shifts, saved, input_grads, K: tl.constexpr, WIDTHS: tl.constexpr
 ):
     """Takes the CNN's gradient back through every layer, storing that of each layer's input."""
-    link, first, low, high = locate(tl.program_id(0), K, SPAN, WIDTHS)
+    link, first, low, high = locate(tl.program_id(0), K, WIDTHS)
     k = first + tl.arange(0, SPAN)
     inside, owned = (k >= 0) & (k < K), (k >= low) & (k < high)
     residual = _load_tile(grad, link, k, inside, K, WIDTHS[0])
     g = residual
     for layer in tl.static_range(len(packed) - 1, -1, -1):
-        g = convolve(g, packed[layer], padded(WIDTHS[layer]), EXACT, True)
+        g = convolve(g, packed[layer], shifts, padded(WIDTHS[layer]), EXACT, True)
         if layer > 0:
             activation = _load_tile(saved[layer - 1], link, k, inside, K, WIDTHS[layer])
             g = tl.where(activation <= 0, 0.0, g)
@@ -170,13 +171,14 @@ def branch(
     (links, _, subcarriers), widths = x.shape, widths_of(weights)
     saved = scratch(x, links, sum(widths[1:]) * subcarriers if training else 0)
     outputs = _by_layer(saved, x, widths) if training else None
-    table, packed = None if mix is None else spectral_table(mix), pack_convolutions(weights)
+    table = None if mix is None else spectral_table(mix)
+    packed, shifts = pack_convolutions(weights)
     if max(widths) <= WIDEST:
-        features, (span, options) = scratch(x, *x.shape, dtype=x.dtype), tuned("branch")
+        features = scratch(x, *x.shape, dtype=x.dtype)
         launch(
-            _branch_kernel, (links * tiles_per_link(subcarriers, span, widths),),
-            x, table, packed, tuple(biases), coeffs, features, outputs, subcarriers, widths,
-            tuple(keep), 0 if coeffs is None else len(coeffs), span, **options,
+            _branch_kernel, (links * tiles_per_link(subcarriers, widths),),
+            x, table, packed, shifts, tuple(biases), coeffs, features, outputs, subcarriers, widths,
+            tuple(keep), 0 if coeffs is None else len(coeffs), **TUNING["branch"],
         )  # fmt: skip
         return features, saved
 
@@ -202,13 +204,12 @@ def _input_gradients(
 ) -> tuple[Tensor, ...]:
     """The gradient of each layer's input, from that of the CNN's output."""
     (links, _, subcarriers), widths = grad.shape, widths_of(weights)
-    packed = pack_convolutions(weights)
+    packed, shifts = pack_convolutions(weights)
     grads = tuple(scratch(grad, links, width, subcarriers) for width in widths[:-1])
     if max(widths) <= WIDEST:
-        span, options = tuned("branch")
         launch(
-            _branch_backward_kernel, (links * tiles_per_link(subcarriers, span, widths),),
-            grad, packed, outputs, grads, subcarriers, widths, span, **options,
+            _branch_backward_kernel, (links * tiles_per_link(subcarriers, widths),),
+            grad, packed, shifts, outputs, grads, subcarriers, widths, **TUNING["branch"],
         )  # fmt: skip
         return grads
     later = grad

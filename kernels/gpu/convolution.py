@@ -17,6 +17,7 @@ from .numerics import pick
 from .partial_sums import count_shares
 from .pieces import EXACT, dot, load_pieces, multiply, split, store_pieces, transposed
 
+SPAN = tl.constexpr(64)  # the subcarriers in a tile that stays on the chip
 _BLOCK = tl.constexpr(32)
 
 
@@ -56,10 +57,18 @@ def _pack_layer(weight, packed, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr):
 
 
 @triton.jit
-def _pack_convolutions_kernel(_device, weights, packed, WIDTHS: tl.constexpr):
+def _pack_convolutions_kernel(shifts, weights, packed, WIDTHS: tl.constexpr):
     for layer in tl.static_range(len(weights)):
         if tl.program_id(2) == layer:
             _pack_layer(weights[layer], packed[layer], WIDTHS[layer], WIDTHS[layer + 1])
+    if tl.program_id(0) + tl.program_id(2) == 0:
+        tap, row, column = (
+            tl.program_id(1),
+            tl.arange(0, SPAN)[:, None],
+            tl.arange(0, SPAN)[None, :],
+        )
+        shift = tl.where(column == row + tap - 1, 1.0, 0.0)
+        tl.store(shifts + (row + tap * SPAN) * SPAN + column, shift)
 
 
 def widths_of(weights: Sequence[Tensor]) -> tuple[int, ...]:
@@ -67,16 +76,17 @@ def widths_of(weights: Sequence[Tensor]) -> tuple[int, ...]:
     return (weights[0].shape[1], *(weight.shape[0] for weight in weights))
 
 
-def pack_convolutions(weights: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    """Each `[out, in, 3]` as bf16 `[3 taps, 3 pieces, padded in, padded out]`."""
+def pack_convolutions(weights: Sequence[Tensor]) -> tuple[tuple[Tensor, ...], Tensor]:
+    """Each `[out, in, 3]` as bf16 `[3 taps, 3 pieces, padded in, padded out]`; each tap's shift."""
     packed = tuple(
         scratch(w, 3, EXACT.value, padded(w.shape[1]), padded(w.shape[0]), dtype=torch.bfloat16)
         for w in weights
     )
+    shifts = scratch(weights[0], 3, SPAN.value, SPAN.value, dtype=torch.bfloat16)
     tiles = max(p.shape[2] * p.shape[3] for p in packed) // _BLOCK.value**2
     grid = (tiles, 3, len(weights))
-    launch(_pack_convolutions_kernel, grid, packed[0], tuple(weights), packed, widths_of(weights))
-    return packed
+    launch(_pack_convolutions_kernel, grid, shifts, tuple(weights), packed, widths_of(weights))
+    return packed, shifts
 
 
 @triton.jit
@@ -94,25 +104,31 @@ def _tap_weights(
 
 
 @triton.jit
-def convolve(x, packed, TARGETS: tl.constexpr, PIECES: tl.constexpr, ADJOINT: tl.constexpr):
+def convolve(x, packed, shifts, TARGETS: tl.constexpr, PIECES: tl.constexpr, ADJOINT: tl.constexpr):
     """One layer on a tile that stays on the chip, with zeros beyond the tile's ends.
 
     Rows move by a product with a matrix of ones and zeros, which is exact. `tl.gather` would take
     every element through shared memory and shuffles instead.
     """
     SOURCES: tl.constexpr = x.shape[1]
-    source, target, row = tl.arange(0, SOURCES), tl.arange(0, TARGETS), tl.arange(0, x.shape[0])
-    pieces = split(x, PIECES)
-    centre = _tap_weights(packed, 1, source, target, SOURCES, TARGETS, PIECES, ADJOINT)
-    total = multiply(pieces, centre)
-    upward = tl.where(row[None, :] - row[:, None] == 1, 1.0, 0.0).to(tl.bfloat16)
-    for tap in tl.static_range(0, 3, 2):
-        shift = upward if tap == 2 else tl.trans(upward)
-        moved = ()
-        for index in tl.static_range(PIECES):
-            moved += (dot(shift, pieces[index], None).to(tl.bfloat16),)
-        side = _tap_weights(packed, tap, source, target, SOURCES, TARGETS, PIECES, ADJOINT)
-        total += multiply(moved, side)
+    target, row = tl.arange(0, TARGETS), tl.arange(0, SPAN)
+    # Registers are short: 32 channels go in at a time, and with three pieces the loop over the taps
+    # must stay a loop. So its length is hidden from the compilers; these grids have one axis.
+    blocks = (x,)
+    if SOURCES > _BLOCK:
+        low, high = tl.split(tl.permute(tl.reshape(x, (SPAN, 2, _BLOCK)), (0, 2, 1)))
+        blocks = (low, high)
+    taps = 3 if PIECES == 1 else 2 + tl.num_programs(2)
+    total = tl.zeros((SPAN, TARGETS), tl.float32)
+    for block in tl.static_range(len(blocks)):
+        pieces, source = split(blocks[block], PIECES), tl.arange(0, _BLOCK) + block * _BLOCK
+        for tap in tl.range(taps, loop_unroll_factor=3 if PIECES == 1 else 1):
+            shift = tl.load(shifts + (row[:, None] + tap * SPAN) * SPAN + row[None, :])
+            weights = _tap_weights(packed, tap, source, target, SOURCES, TARGETS, PIECES, ADJOINT)
+            moved = ()
+            for index in tl.static_range(PIECES):
+                moved += (dot(shift, pieces[index], None).to(tl.bfloat16),)
+            total += multiply(moved, weights)
     return total
 
 
@@ -122,20 +138,20 @@ def relu(x):
 
 
 @triton.jit
-def _positions(tile, count, K: tl.constexpr, SPAN: tl.constexpr):
-    """The link and subcarrier of `SPAN` of the batch's `count` positions, and which exist."""
-    position = tl.cast(tile, tl.int64) * SPAN + tl.arange(0, SPAN)
+def _positions(tile, count, K: tl.constexpr, LENGTH: tl.constexpr):
+    """The link and subcarrier of `LENGTH` of the batch's `count` positions, and which exist."""
+    position = tl.cast(tile, tl.int64) * LENGTH + tl.arange(0, LENGTH)
     return position // K, (position % K).to(tl.int32), position < count
 
 
 @triton.jit
 def _conv_layer_kernel(
     x, packed, bias, gate, residual, y, count, K: tl.constexpr,
-    SOURCES: tl.constexpr, TARGETS: tl.constexpr, SPAN: tl.constexpr, WIDE: tl.constexpr,
+    SOURCES: tl.constexpr, TARGETS: tl.constexpr, LENGTH: tl.constexpr, WIDE: tl.constexpr,
 ):  # fmt: skip
-    link, k, exists = _positions(tl.program_id(0), count, K, SPAN)
+    link, k, exists = _positions(tl.program_id(0), count, K, LENGTH)
     target = tl.program_id(1) * WIDE + tl.arange(0, WIDE)
-    total = tl.zeros((SPAN, WIDE), tl.float32)
+    total = tl.zeros((LENGTH, WIDE), tl.float32)
     for step in range(3 * padded(SOURCES) // _BLOCK):
         tap, source = step % 3, tl.arange(0, _BLOCK) + step // 3 * _BLOCK
         row, row_live = channel_of(source[None, :], SOURCES)
@@ -175,19 +191,19 @@ def conv_layer(
     through ReLU.
     """
     (links, sources, subcarriers), targets = x.shape, y.shape[1]
-    span, options = tuned("conv_layer")
+    length, options = tuned("conv_layer")
     wide = 32 if padded(targets) % 64 else 64
     launch(
-        _conv_layer_kernel, (cdiv(links * subcarriers, span), padded(targets) // wide),
+        _conv_layer_kernel, (cdiv(links * subcarriers, length), padded(targets) // wide),
         x, packed, bias, gate, residual, y, links * subcarriers, subcarriers, sources, targets,
-        span, wide, **options,
+        length, wide, **options,
     )  # fmt: skip
 
 
 @triton.jit
 def _conv_gradients_kernel(
     _device, inputs, grads, weight_partials, bias_partials, count, K: tl.constexpr,
-    WIDTHS: tl.constexpr, SPAN: tl.constexpr, TALL: tl.constexpr,
+    WIDTHS: tl.constexpr, LENGTH: tl.constexpr, TALL: tl.constexpr,
 ):  # fmt: skip
     """A program sums one tap's block of one layer's gradient over its share of the positions."""
     tap, block = tl.program_id(0) % 3, tl.program_id(0) // 3
@@ -200,9 +216,9 @@ def _conv_gradients_kernel(
         x = pick(inputs, layer) + source[:, None] * K
         grad = pick(grads, layer) + target[:, None] * K
         source_live, target_live = source < sources, target < targets
-        total, for_bias = tl.zeros((TALL, _BLOCK), tl.float32), tl.zeros((TALL, SPAN), tl.float32)
-        for tile in range(share, tl.cdiv(count, SPAN), tl.num_programs(2)):
-            link, k, exists = _positions(tile, count, K, SPAN)
+        total, for_bias = tl.zeros((TALL, _BLOCK), tl.float32), tl.zeros((TALL, LENGTH), tl.float32)
+        for tile in range(share, tl.cdiv(count, LENGTH), tl.num_programs(2)):
+            link, k, exists = _positions(tile, count, K, LENGTH)
             near = k + tap - 1
             inside = source_live[:, None] & (exists & (near >= 0) & (near < K))[None, :]
             values = tl.load(x + (link * sources * K + near)[None, :], inside, 0.0)
@@ -223,15 +239,15 @@ def conv_gradients(inputs: Sequence[Tensor], grads: Sequence[Tensor]) -> list[Te
     """Partial sums for every weight, then every bias, from each layer's fp32 input and gradient."""
     x, widths = inputs[0], (inputs[0].shape[1], *(grad.shape[1] for grad in grads))
     layers = list(zip(widths[1:], widths, strict=False))
-    count, (span, options) = len(x) * x.shape[2], tuned("conv_gradients")
+    count, (length, options) = len(x) * x.shape[2], tuned("conv_gradients")
     tall = 64 if max(widths) > 32 else 32
     blocks = [3 * cdiv(targets, tall) * cdiv(sources, _BLOCK.value) for targets, sources in layers]
-    shares = count_shares(cdiv(count, 4 * span), sum(blocks), 2 * FULL_GRID)
+    shares = count_shares(cdiv(count, 4 * length), sum(blocks), 2 * FULL_GRID)
     weights = tuple(scratch(x, shares, targets, sources, 3) for targets, sources in layers)
     biases = tuple(scratch(x, shares, targets) for targets, _ in layers)
     launch(
         _conv_gradients_kernel, (max(blocks), len(layers), shares),
-        x, tuple(inputs), tuple(grads), weights, biases, count, x.shape[2], widths, span, tall,
+        x, tuple(inputs), tuple(grads), weights, biases, count, x.shape[2], widths, length, tall,
         **options,
     )  # fmt: skip
     return [*weights, *biases]

@@ -16,9 +16,9 @@ TUNING: dict[str, dict[str, int]] = {
     "chebyshev_kan_backward": {"TILE": 2048, "num_warps": 4},
     "chebyshev_linear": {"DEPTH": 32, "num_warps": 4, "num_stages": 2},
     "spectral_topk": {"ROWS": 64, "num_warps": 4, "num_stages": 1},
-    "branch": {"SPAN": 64, "num_warps": 4, "num_stages": 1},
-    "conv_layer": {"SPAN": 64, "num_warps": 4, "num_stages": 2},
-    "conv_gradients": {"SPAN": 32, "num_warps": 4, "num_stages": 2},
+    "branch": {"num_warps": 4, "num_stages": 2},
+    "conv_layer": {"LENGTH": 64, "num_warps": 4, "num_stages": 2},
+    "conv_gradients": {"LENGTH": 32, "num_warps": 4, "num_stages": 2},
     "subcarrier_dft": {"ROWS": 16, "num_warps": 4, "num_stages": 2},
     "ar_forecast": {"TAPS": 4, "num_warps": 4, "num_stages": 1},
     "dense_fusion": {"BLOCK": 128, "num_warps": 8, "num_stages": 3},
@@ -37,7 +37,7 @@ def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *args: Any, **opti
     if 0 in grid:
         return
     with _INTERPRETER_LOCK if INTERPRETED else torch.cuda.device_of(first):
-        kernel[grid](first, *args, **options)
+        kernel[grid](first, *args, enable_fp_fusion=True, **options)
 
 
 def tuned(name: str) -> tuple[int, dict[str, int]]:

@@ -14,14 +14,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .branch import branch_tile, locate, tile_at, tiles_per_link
-from .convolution import pack_convolutions, padded, widths_of
-from .launch import FULL_GRID, cdiv, launch, scratch, tuned
+from .branch import WIDEST, branch_tile, locate, tile_at, tiles_per_link
+from .convolution import SPAN, pack_convolutions, padded, widths_of
+from .launch import FULL_GRID, TUNING, cdiv, launch, scratch, tuned
 from .numerics import norm
 from .partial_sums import count_shares, sum_partials
-from .pieces import load_pieces, multiply, pack, split, store_pieces
+from .pieces import EXACT, load_pieces, multiply, pack, split, store_pieces
 from .spectral_topk import spectral_table
-from .subcarrier_dft import dft_table, dft_tile, from_pairs, subcarrier_dft, to_pairs
+from .subcarrier_dft import dft_tile, from_pairs, to_pairs
 
 _HEADROOM = tl.constexpr(4.0)
 
@@ -42,16 +42,15 @@ def _each_layer(pairs, domain):
 
 @triton.jit
 def _network_kernel(
-    window, dft, tables, packed, biases, coeffs, tap_fusion, output, scales, plane,
+    window, dft, tables, packed, shifts, biases, coeffs, tap_fusion, output, scales, plane,
     K: tl.constexpr, PITCH: tl.constexpr, WIDTHS: tl.constexpr, KEEP: tl.constexpr,
     TERMS: tl.constexpr, HORIZON: tl.constexpr, PRIOR: tl.constexpr, PIECES: tl.constexpr,
-    SPAN: tl.constexpr,
 ):  # fmt: skip
     """One branch of one link. With `PRIOR` the window is in taps, and ends with the forecast."""
     STEPS: tl.constexpr = WIDTHS[0] // 2
     domain = tl.program_id(0) % 2
-    link, first, low, high = locate(tl.program_id(0) // 2, K, SPAN, WIDTHS)
-    window += link * PITCH
+    link, first, low, high = locate(tl.program_id(0) // 2, K, WIDTHS)
+    window, plane = window + link * PITCH, plane.to(tl.int64)
     k, step = first + tl.arange(0, SPAN), tl.arange(0, padded(WIDTHS[0]) // 2)
     pair = 2 * first + tl.arange(0, 2 * SPAN)[None, :]
     owned = (k >= low) & (k < high)
@@ -65,7 +64,7 @@ def _network_kernel(
     features = branch_tile(
         x * tl.where(scale == 0, 0.0, 1.0 / scale), link, k, owned,
         None if tables is None else _either(tables, domain),
-        _each_layer(packed, domain), _each_layer(biases, domain),
+        _each_layer(packed, domain), shifts, _each_layer(biases, domain),
         None if coeffs is None else _either(coeffs, domain),
         None, K, WIDTHS, KEEP, TERMS, PIECES,
     )  # fmt: skip
@@ -82,7 +81,7 @@ def _network_kernel(
         at, live = ahead * 2 * K + pair, (ahead < HORIZON) & (pair >= 2 * low) & (pair < 2 * high)
         if PRIOR:
             future += tl.load(window + (STEPS - HORIZON) * 2 * K + at, live & (domain == 1), 0.0)
-        tl.store(output + domain * plane.to(tl.int64) + link * HORIZON * 2 * K + at, future, live)
+        tl.store(output + domain * plane + link * HORIZON * 2 * K + at, future, live)
 
 
 @triton.constexpr_function
@@ -132,7 +131,11 @@ class BranchWeights(NamedTuple):
 
 
 class Network:
-    """Both branches and the fusion, from fp32 weights on the device. `pieces` is 3, or 1 for bf16."""
+    """Both branches and the fusion, from fp32 weights on the device; `tap` if `bias` is None."""
+
+    @staticmethod
+    def takes(widths: Sequence[int], horizon: int) -> bool:
+        return max(*widths, 2 * horizon) <= WIDEST
 
     def __init__(
         self,
@@ -140,65 +143,54 @@ class Network:
         keep: Sequence[int],
         fusion: Tensor,
         bias: Tensor | None,
-        subcarriers: int,
-        prior: bool,
-        pieces: int,
+        horizon: int,
+        bf16: bool,
     ) -> None:
         mixes, weights, biases, coeffs = zip(*branches, strict=True)
-        self.widths, self.keep = widths_of(weights[0]), tuple(keep)
-        self.prior, self.pieces = prior, pieces
-        self.dft = dft_table(subcarriers, fusion.device)
+        self.widths, self.keep, self.horizon = widths_of(weights[0]), tuple(keep), horizon
+        self.pieces = 1 if bf16 else EXACT.value
         self.tables = None if mixes[0] is None else tuple(map(spectral_table, mixes))
-        self.packed = tuple(zip(*map(pack_convolutions, weights), strict=True))
+        (frequency, self.shifts), (delay, _) = map(pack_convolutions, weights)
+        self.packed = tuple(zip(frequency, delay, strict=True))
         self.biases = tuple(zip(*biases, strict=True))
         self.coeffs = None if coeffs[0] is None else coeffs
         if bias is None:
-            self.horizon, steps = fusion.shape[1] // 2, fusion.shape[2] // 2
-            gaps = padded(2 * steps) // 2 - steps, _padded_horizon(self.horizon) - self.horizon
-            spread = F.pad(
-                fusion.view(2, 2, self.horizon, 2, steps), (0, gaps[0], 0, 0, 0, gaps[1])
-            )
-            self.fusion, self.bias = pack(spread.flatten(3).flatten(1, 2).mT, pieces, 16), None
+            steps = self.widths[0] // 2
+            gaps = (0, padded(2 * steps) // 2 - steps, 0, 0, 0, _padded_horizon(horizon) - horizon)
+            spread = F.pad(fusion.view(2, 2, horizon, 2, steps), gaps).flatten(3).flatten(1, 2)
+            self.fusion, self.bias = pack(spread.mT, self.pieces, 16), None
         else:
             # The outputs are reordered from two planes to complex pairs.
-            self.horizon = len(bias) // (2 * subcarriers)
             paired = fusion.unflatten(0, (2, -1)).permute(2, 1, 0).flatten(1)
-            self.fusion, self.bias = pack(paired[None], pieces, 128), bias.view(2, -1).T.flatten()
+            self.fusion, self.bias = (
+                pack(paired[None], self.pieces, 128),
+                bias.view(2, -1).T.flatten(),
+            )
 
-    def __call__(self, window: Tensor) -> Tensor:
-        """`[N, P, K, 2]` from `[N, T, K, 2]`, which may have gaps between links.
+    def __call__(self, window: Tensor, dft: Tensor, prior: bool) -> tuple[Tensor, Tensor | None]:
+        """The future, as a part over subcarriers and any part over taps, each `[N, P, K, 2]`.
 
-        With `prior` the window is in taps, and its last P steps, the forecast, join the result.
+        `window` is `[N, T, K, 2]`, and may have gaps between links. With `prior` it is over taps,
+        and its last P steps, the forecast, are added to the future.
         """
         links, steps, subcarriers, _ = window.shape
         shape = (links, self.horizon, subcarriers, 2)
         if self.bias is None:
-            parts = scratch(window, 2, *shape)
-            self._run_branches(window, self.fusion, parts, None)
-            direct, taps = parts
+            tap_fusion, output, scales = self.fusion, scratch(window, 2, *shape), None
         else:
-            inputs = 4 * steps * subcarriers
-            features = scratch(window, self.pieces, links, inputs, dtype=torch.bfloat16)
-            scales = scratch(window, links)
-            self._run_branches(window, None, features, scales)
-            direct, taps = self._dense_fusion(features, scales, shape), window[:, -self.horizon :]
-            if not self.prior:
-                return direct
-        future = scratch(window, *shape)
-        subcarrier_dft(taps, self.dft, future, addend=direct)
-        return future
-
-    def _run_branches(
-        self, window: Tensor, tap_fusion: Tensor | None, output: Tensor, scales: Tensor | None
-    ) -> None:
-        (links, _, subcarriers, _), (span, options) = window.shape, tuned("branch")
+            tap_fusion, scales, inputs = None, scratch(window, links), 4 * steps * subcarriers
+            output = scratch(window, self.pieces, links, inputs, dtype=torch.bfloat16)
         launch(
-            _network_kernel, (2 * links * tiles_per_link(subcarriers, span, self.widths),),
-            window, self.dft, self.tables, self.packed, self.biases, self.coeffs, tap_fusion,
-            output, scales, output.stride(0), subcarriers, window.stride(0), self.widths, self.keep,
-            len(self.coeffs[0]) if self.coeffs else 0, self.horizon, self.prior, self.pieces, span,
-            **options,
+            _network_kernel, (2 * links * tiles_per_link(subcarriers, self.widths),),
+            window, dft, self.tables, self.packed, self.shifts, self.biases, self.coeffs,
+            tap_fusion, output, scales, output.stride(0), subcarriers, window.stride(0),
+            self.widths, self.keep, len(self.coeffs[0]) if self.coeffs else 0, self.horizon,
+            prior, self.pieces, **TUNING["branch"],
         )  # fmt: skip
+        if scales is None:
+            return output[0], output[1]
+        forecast = window[:, -self.horizon :] if prior else None
+        return self._dense_fusion(output, scales, shape), forecast
 
     def _dense_fusion(self, features: Tensor, scales: Tensor, shape: tuple[int, ...]) -> Tensor:
         _, links, inputs = features.shape

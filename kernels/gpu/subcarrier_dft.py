@@ -16,8 +16,6 @@ from .launch import cdiv, launch, tuned
 from .numerics import norms
 from .pieces import EXACT, load_pieces, multiply, pack, split
 
-# The product's cost grows with the square of the subcarriers; past this many, cuFFT is the way.
-MOST_SUBCARRIERS = 512
 _SPAN = tl.constexpr(64)
 
 

@@ -1,0 +1,96 @@
+"""The GPU engine: the whole model in at most four Triton launches for either preset."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..config import Config, forecast_order
+from ..kernels.gpu.fused_model import FusedModel
+from ..kernels.gpu.network import BranchWeights, Network
+from . import Plan, placement
+from .graphs import GraphCache
+from .ops import OpsEngine
+from .placement import Placed
+
+# Up to this many links times subcarriers, the launches cost more than a graph's two copies.
+MOST_GRAPHED_COLUMNS = 1024 * 48
+
+
+def _network(config: Config, weights: dict[str, Tensor], precision: str) -> Network:
+    layers = range(len(config.conv_widths))
+    branches = [
+        BranchWeights(
+            weights.get(f"{domain}.mix"),
+            [weights[f"{domain}.convs.{layer}.weight"] for layer in layers],
+            [weights[f"{domain}.convs.{layer}.bias"] for layer in layers],
+            weights.get(f"{domain}.coeffs"),
+        )
+        for domain in config.domains
+    ]
+    fusion = weights["fusion.weight"], weights.get("fusion.bias")
+    return Network(branches, config.keep, *fusion, config.horizon, bf16=precision == "bf16")
+
+
+def _fuses(plan: Plan) -> bool:
+    config = plan.config
+    if not FusedModel.takes(config.subcarriers):
+        return False
+    if plan.weights is None:
+        return True
+    whole = config.dual_domain and config.cnn_kan and not config.cnn_per_step
+    return whole and Network.takes((2 * config.history, *config.channels), config.horizon)
+
+
+class TritonEngine:
+    """Models that the fused kernels don't take go through the single ops, in fp32."""
+
+    def __init__(self, plan: Plan, device: torch.device) -> None:
+        on_gpu = device.type == "cuda"
+        if on_gpu and device.index is None:
+            device = torch.device("cuda", torch.cuda.current_device())
+        self._config, self._device = plan.config, device
+        weights = plan.weights and {
+            name: weight.to(device, torch.float32, copy=True).contiguous()
+            for name, weight in plan.weights.items()
+        }
+        self._run: Callable[[Tensor], Tensor]
+        self._graphs: GraphCache | None = None
+        if not _fuses(plan):
+            self._run = OpsEngine(replace(plan, weights=weights), device, "triton").predict
+        else:
+            config = plan.config
+            order = forecast_order(config.history, config.horizon) if config.prior else None
+            network = _network(config, weights, plan.precision) if weights else None
+            self._run = FusedModel(network, config.subcarriers, config.horizon, order, device)
+            self._graphs = GraphCache(self._run)
+        if on_gpu:
+            torch.cuda.current_stream(device).synchronize()  # any stream may read the weights next
+
+    def adopt(self, array: Any) -> Placed:
+        return placement.place(array, self._device)
+
+    def slide(self, window: Placed | None, snapshot: Placed) -> Placed:
+        newest = snapshot.tensor.unsqueeze(-2)
+        if window is None:
+            earlier = [newest] * (self._config.history - 1)
+        else:
+            earlier = [window.tensor[..., 1:, :]]
+            if window.stream and snapshot.stream and window.stream != snapshot.stream:
+                snapshot.stream.wait_stream(window.stream)
+                window.tensor.record_stream(snapshot.stream)
+        with snapshot.current():
+            return snapshot._replace(tensor=torch.cat([*earlier, newest], dim=-2))
+
+    def predict(self, history: Placed) -> Placed:
+        tensor, stream, cupy_stream = history
+        small = 0 < tensor.numel() <= MOST_GRAPHED_COLUMNS * self._config.history
+        with history.current():
+            if small and self._graphs is not None and stream is not None:
+                return Placed(self._graphs(tensor, stream), stream, cupy_stream)
+            return Placed(self._run(tensor), stream, cupy_stream)
+
+    def hand_back(self, future: Placed, like: Any) -> Any:
+        return placement.hand_back(future, like)
