@@ -11,6 +11,7 @@ import typer
 from .. import __version__
 from ..data.console import printable
 from ..errors import BackendError, InputError
+from .check import check
 from .demo import demo
 from .evaluate import evaluate
 from .export import export
@@ -19,7 +20,16 @@ from .predict import predict
 from .simulate import simulate
 from .train import train
 
-COMMANDS: list[Callable[..., None]] = [demo, simulate, inspect, train, evaluate, predict, export]
+COMMANDS: list[Callable[..., None]] = [
+    demo,
+    simulate,
+    inspect,
+    train,
+    evaluate,
+    predict,
+    export,
+    check,
+]
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in COMMANDS:

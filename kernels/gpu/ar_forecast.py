@@ -89,7 +89,7 @@ def _normal_equations(covariance, ahead, ridge, STEPS: tl.constexpr, ORDER: tl.c
 
 @triton.jit
 def _solve(real, imag):
-    """Gauss-Jordan elimination, with a row in each lane. Positive definite systems need no swaps."""
+    """Gauss-Jordan elimination, a row in each lane. Positive definite systems need no swaps."""
     ORDER: tl.constexpr = len(real) - 1
     row = tl.arange(0, _SIDE)[None, :]
     diagonal = tl.full(real[0].shape, 1.0, tl.float32)

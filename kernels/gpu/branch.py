@@ -54,10 +54,7 @@ def locate(program, K: tl.constexpr, WIDTHS: tl.constexpr):
     """A program's link, the first subcarrier of its tile, and the range of them that it owns."""
     TILES: tl.constexpr = tiles_per_link(K, WIDTHS)
     HALO: tl.constexpr = halo(K, WIDTHS)
-    if TILES == 1:
-        low = tl.full((), 0, tl.int32)
-    else:
-        low = program % TILES * (SPAN - 2 * HALO)
+    low = program % TILES * (SPAN - 2 * HALO)
     high = tl.minimum(low + SPAN - 2 * HALO, K)
     return (program // TILES).to(tl.int64), low - HALO, low, high
 

@@ -46,7 +46,7 @@ def second_kind(t):
 
 @triton.jit
 def chebyshev_series(x, coeffs, stride, live, TERMS: tl.constexpr):
-    """The sum of c_m T_m(tanh x). `coeffs` points at each element's c_0, `stride` before its c_1."""
+    """The sum of c_m T_m(tanh x). `coeffs` points at each c_0; terms lie `stride` apart."""
     t, _ = tanh(x)
     term, previous = first_kind(t)
     total = tl.load(coeffs, live, 0.0).to(tl.float32) * term
@@ -112,7 +112,7 @@ def _kan_backward_kernel(
 
 
 def _tile(name: str, x: Tensor, terms: int) -> tuple[int, int, int, dict[str, int]]:
-    """The width, then a tile's rows and columns. Each thread keeps its own columns' coefficients."""
+    """The width, then a tile's rows and columns. A thread keeps its columns' coefficients."""
     size, options = tuned(name)
     width = math.prod(x.shape[1:])
     block = block_for(width, most=32 * options["num_warps"] * (4 if terms <= 9 else 1))

@@ -210,7 +210,7 @@ def spectral_gradients(
     z: Tensor | None,
     x_grad: Tensor | None = None,
 ) -> Tensor:
-    """Returns partial sums for the gradient of `mix`. Fills the output `z` and `x_grad`, if given."""
+    """Partial sums for the gradient of `mix`. Fills the output `z` and `x_grad`, if given."""
     table = spectral_table(mix)
     tiles, sizes, options = _tiling(x, table, keep)
     group = block_for(len(keep), most=max(1, 64 // table.shape[-1]))

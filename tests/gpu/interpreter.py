@@ -4,6 +4,7 @@ TRITON_INTERPRET=1 must be set first. The bounds check can't see a stray access 
 another argument of the same launch.
 """
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -35,7 +36,8 @@ def _strict_launch(self, *args, **kwargs):
     for tensor in _tensors((*args, *kwargs.values())):
         reach = 1 + sum((n - 1) * s for n, s in zip(tensor.shape, tensor.stride(), strict=True))
         _extents.append((tensor.data_ptr(), tensor.data_ptr() + reach * tensor.element_size()))
-    with np.errstate(all="ignore"):  # a GPU overflows and makes NaN without a word
+    # A GPU overflows and makes NaN without a word.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         return _launch(self, *args, **kwargs)
 
 

@@ -1,0 +1,127 @@
+"""The real launches, compiled for each GPU generation. The interpreter can't show any of this."""
+
+import re
+
+import pytest
+import torch
+
+from channelkan_fast import Config, Predictor, ops
+from channelkan_fast.verification import random_model
+from tests.support.cases import Target, branch_call, kan_call, linear_call, spectral_call
+
+offline = pytest.importorskip("tests.gpu.offline")
+pytestmark = pytest.mark.compile
+
+CHIPS = sorted(offline.SHARED_KIB)
+PRESETS = ["array", "paper"]
+WITHOUT_PRODUCTS = re.compile(r"_kan|_sum|_pack|_row_norms")
+# These fill whole 64-row tiles, and so must reach each generation's fastest instruction.
+WHOLE_TILES = re.compile(r"_branch|_network|_dense_fusion|_linear|_dft|_spectral|_conv_layer")
+FASTEST_PRODUCT = {90: "wgmma.mma_async", 100: "tcgen05.mma"}
+
+
+@pytest.fixture(autouse=True)
+def _triton_takes_cpu_tensors(monkeypatch):
+    monkeypatch.setattr("channelkan_fast.ops.backends.TRITON_INTERPRETED", True)
+    monkeypatch.setenv("TRITON_DISABLE_LINE_INFO", "1")  # a fifth of the time to compile
+
+
+def compiled(chip, run, may_spill=False):
+    """The names of the kernels that `run` launches, once each has been checked."""
+    with offline.compiling_for(chip) as binaries:
+        run()
+    faults = []
+    for binary in binaries:
+        product = FASTEST_PRODUCT.get(chip) if WHOLE_TILES.match(binary.name) else None
+        checks = {
+            f"spills {binary.stack_bytes} bytes": may_spill or binary.stack_bytes == 0,
+            f"needs {binary.shared_bytes} bytes of shared memory": (
+                binary.shared_bytes <= 1024 * offline.SHARED_KIB[chip]
+            ),
+            "needs too much tensor memory": binary.tensor_memory_columns <= 512,
+            "uses TF32 or float64": not re.search(r"[.:](tf32|f64)\b", binary.ptx),
+            "misses the tensor cores": bool(
+                may_spill
+                or WITHOUT_PRODUCTS.match(binary.name)
+                or re.search(product or r"mma\.sync|mma_async|tcgen05\.mma", binary.ptx)
+            ),
+            "uses atomics": not re.search(r"\b(atom|red)\.(?!shared)", binary.ptx),
+        }
+        faults += [f"{binary.name} {fault}" for fault, passed in checks.items() if not passed]
+    assert not faults
+    return [binary.name for binary in binaries]
+
+
+def history_for(config, *leading):
+    return torch.randn(*leading, config.history, config.subcarriers, dtype=torch.complex64)
+
+
+def predict(config, precision="fp32", leading=(1, 32)):
+    Predictor(random_model(config), "cpu", precision, "triton")(history_for(config, *leading))
+
+
+def forward_and_backward(*calls):
+    for call in calls:
+        call.run(Target("triton", "cpu"))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("chip", CHIPS)
+def test_inference(chip, preset, precision):
+    assert "_network_kernel" in compiled(chip, lambda: predict(Config.preset(preset), precision))
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("chip", CHIPS)
+def test_training(chip, preset):
+    model = random_model(Config.preset(preset), "triton")
+    history = history_for(model.config, 2, 32)
+    names = compiled(chip, lambda: model(history).abs().sum().backward())
+    assert {"_branch_kernel", "_branch_backward_kernel"} <= set(names)
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_single_ops(chip):
+    calls = (
+        kan_call(64, (32, 48)),
+        spectral_call((64, 2, 16, 48), (2, 4, 9)),
+        linear_call((256,), 256, 256),
+    )
+    assert len(set(compiled(chip, lambda: forward_and_backward(*calls)))) == 10
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_ops(dtype):
+    calls = [kan_call(64, (32, 48), dtype=dtype), linear_call((64,), 64, 64, dtype=dtype)]
+    calls[1].tensors[1] = calls[1].tensors[1].to(dtype)
+    assert compiled(90, lambda: forward_and_backward(*calls))
+
+
+def test_sizes_of_one():
+    """Triton turns an argument of 1 into a constant, which has none of a tensor's methods."""
+    ones = Config(2, 1, 1, keep=(1,), channels=(), degree=1)
+
+    def run():
+        forward_and_backward(
+            kan_call(1, (1,), 0),
+            linear_call((1,), 1, 1, 0),
+            branch_call(1, 1, 1, (), (1,), 1),
+        )
+        ops.ar_forecast(history_for(ones, 1), 1, backend="triton")
+        predict(ones, "bf16", leading=(1,))
+
+    assert compiled(90, run, may_spill=True)
+
+
+@pytest.mark.parametrize(
+    ("chip", "run"),
+    [
+        (89, lambda: forward_and_backward(branch_call(2, 5, 7, (70,), ()))),
+        (89, lambda: forward_and_backward(spectral_call((128, 3), (5, 70)))),
+        (120, lambda: predict(Config(31, 5, 73, channels=(50,), degree=2), leading=(3,))),
+    ],
+    ids=["wide-layers", "longest-history", "largest-fused-tile"],
+)
+def test_large_shapes_fit_the_least_shared_memory(chip, run):
+    assert compiled(chip, run, may_spill=True)
