@@ -23,8 +23,7 @@ def _fake(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
 
 def _fake_backward(grad: Tensor, x: Tensor, saved: Tensor, *arguments: Any) -> list[Tensor]:
     mix, _, weights, biases, coeffs, input_grad = arguments
-    wanted = [x if input_grad else None, mix, *weights, *biases, coeffs]
-    return list(empty_like(*(tensor for tensor in wanted if tensor is not None)))
+    return list(empty_like(x if input_grad else None, mix, *weights, *biases, coeffs))
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:

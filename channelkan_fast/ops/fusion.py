@@ -10,30 +10,32 @@ from .. import reference
 from .backends import choose
 from .registry import empty_like, register
 
+_ARGUMENTS = "Tensor[] features, Tensor weight, Tensor? bias, Tensor scale, str backend"
 
-def _fake(features: list[Tensor], weight: Tensor) -> Tensor:
+
+def _fake(features: list[Tensor], weight: Tensor, bias: Tensor | None, scale: Tensor) -> Tensor:
     links, _, subcarriers = features[0].shape
-    return features[0].new_empty((links, weight.shape[1] // 2, subcarriers, 2), dtype=torch.float32)
+    rows = weight.shape[1] if bias is None else weight.shape[0] // subcarriers
+    return scale.new_empty((links, rows // 2, subcarriers, 2), dtype=torch.float32)
 
 
-def _save(ctx: Any, inputs: tuple[list[Tensor], Tensor, str], output: Tensor) -> None:
-    features, weight, ctx.backend = inputs
-    ctx.save_for_backward(*features, weight)
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    features, *others, ctx.backend = inputs
+    ctx.save_for_backward(*features, *others)
 
 
-def _backward(ctx: Any, grad: Tensor) -> tuple[list[Tensor], Tensor, None]:
-    *features, weight = ctx.saved_tensors
-    *dfeatures, dweight = _tap_backward(grad, features, weight, ctx.backend)
-    return dfeatures, dweight, None
+def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    *features, weight, bias, scale = ctx.saved_tensors
+    grads = list(_fused_backward(grad, features, weight, bias, scale, ctx.backend))
+    dbias = None if bias is None else grads.pop()
+    return grads[:-1], grads[-1], dbias, None, None
 
 
-_tap_backward = register(
-    "tap_fusion_backward(Tensor grad, Tensor[] features, Tensor weight, str backend) -> Tensor[]",
-    lambda grad, features, weight: list(empty_like(*features, weight)),
+_fused_backward = register(
+    f"fusion_backward(Tensor grad, {_ARGUMENTS}) -> Tensor[]",
+    lambda grad, features, weight, bias, scale: list(empty_like(*features, weight, bias)),
 )
-_tap = register(
-    "tap_fusion(Tensor[] features, Tensor weight, str backend) -> Tensor", _fake, _save, _backward
-)
+_fused = register(f"fusion({_ARGUMENTS}) -> Tensor", _fake, _save, _backward)
 
 
 def fusion(
@@ -44,9 +46,12 @@ def fusion(
     *,
     backend: str = "auto",
 ) -> Tensor:
-    """Each branch's `[N, 2T, K]` to complex `[N, P, K]`, times `scale`; `tap` if `bias` is None."""
-    if bias is None and choose(backend, features[0], weight) == "native":
-        return torch.view_as_complex(_tap(list(features), weight, "native") * scale.unsqueeze(-1))
+    """Each branch's `[N, 2T, K]` to complex `[N, P, K]`, times `scale`; `tap` if `bias` is None.
+
+    As in `dual_domain`, a scale that needs a gradient goes through torch, as do GPU tensors.
+    """
+    if choose(backend, features[0], weight) == "native" and not scale.requires_grad:
+        return torch.view_as_complex(_fused(list(features), weight, bias, scale, "native"))
     weight = weight.to(scale.dtype)
     with torch.autocast(scale.device.type, enabled=False):
         if bias is None:

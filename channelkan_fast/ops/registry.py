@@ -86,9 +86,9 @@ def register(
     return call
 
 
-def empty_like(*tensors: Tensor) -> tuple[Tensor, ...]:
-    """Contiguous stand-ins, as the launchers return whatever the strides of their inputs."""
-    return tuple(tensor.new_empty(tensor.shape) for tensor in tensors)
+def empty_like(*tensors: Tensor | None) -> tuple[Tensor, ...]:
+    """Contiguous stand-ins for the gradients of those tensors that aren't None."""
+    return tuple(tensor.new_empty(tensor.shape) for tensor in tensors if tensor is not None)
 
 
 def register_layer(

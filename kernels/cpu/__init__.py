@@ -11,10 +11,10 @@ from .launchers import (
     chebyshev_linear_backward,
     dual_domain,
     floats,
+    fusion,
+    fusion_backward,
     spectral_topk,
     spectral_topk_backward,
-    tap_fusion,
-    tap_fusion_backward,
 )
 
 __all__ = [
@@ -28,11 +28,11 @@ __all__ = [
     "chebyshev_linear_backward",
     "dual_domain",
     "floats",
+    "fusion",
+    "fusion_backward",
     "isa",
     "native",
     "spectral_topk",
     "spectral_topk_backward",
-    "tap_fusion",
-    "tap_fusion_backward",
     "use_isa",
 ]

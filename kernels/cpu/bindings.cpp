@@ -171,45 +171,49 @@ void expand(Array pairs, Array frequency, Array delay, Array scales, Index threa
       [&](int team) { dual_domain(in, first, second, divisors, links, steps, width, team); });
 }
 
-// The checked arguments of the `tap` fusion. `future` is its output or that output's gradient.
-struct TapCall {
-  TapCall(const Arrays& branches, const Array& weight, const Array& future) {
-    input(future, "the future", {kAny, kAny, kAny, 2});
-    links = future.shape(0), horizon = future.shape(1), width = future.shape(2);
-    map = input(weight, "weight", {bounded(branches.size(), "branches", 1, 2), 2 * horizon, kAny});
-    rows = weight.shape(2);
-    for (const Array& branch : branches)
-      features.push_back(input(branch, "features", {links, rows, width}));
-  }
-  TapFusion on(const Dft& dft) const {
-    return {dft, map, Index(features.size()), rows, horizon, width};
-  }
-
-  Index links, horizon, width, rows;
-  const float* map;
-  std::vector<const float*> features;
-};
-
-void tap_fusion(Arrays features, Array weight, Array future, Index threads) {
-  const TapCall call(features, weight, future);
-  float* out = output(future, "the future", {kAny, kAny, kAny, 2});
-  run(threads, [&](int team) {
-    call.on(Dft(call.width)).forward(call.features.data(), out, call.links, team);
-  });
+// The floats of a fusion's weight and bias, or of their gradients. No bias means `tap`.
+template <auto Access>
+auto fusion_arrays(const Array& weight, const MaybeArray& bias, Index branches, Index rows,
+                   Index horizon, Index width) {
+  const Index outputs = 2 * horizon * width;
+  return std::pair{bias ? Access(weight, "the fusion", {outputs, branches * rows * width})
+                        : Access(weight, "the fusion", {branches, 2 * horizon, rows}),
+                   bias ? Access(*bias, "the fusion's bias", {outputs}) : nullptr};
 }
 
-void tap_fusion_backward(Array grad, Arrays features, Array weight, Arrays dfeatures, Array dweight,
-                         Index threads) {
-  const TapCall call(features, weight, grad);
-  require(dfeatures.size() == features.size(), "dfeatures", "must be as many as the features");
+// `future` is the op's output, or that output's gradient.
+FusionOp fusion_op(const Arrays& features, const Array& weight, const MaybeArray& bias,
+                   const Array& scales, const Array& future) {
+  const Index branches = bounded(features.size(), "branches", 1, 2);
+  const Index links = future.shape(0), horizon = future.shape(1), width = future.shape(2);
+  std::vector<const float*> inputs;
+  for (const Array& branch : features)
+    inputs.push_back(
+        input(branch, "features", {links, inputs.empty() ? kAny : features[0].shape(1), width}));
+  const Index rows = features[0].shape(1);
+  const auto [map, offset] = fusion_arrays<input<>>(weight, bias, branches, rows, horizon, width);
+  return {inputs, map, offset, input(scales, "scales", {links, 1, 1}), links, rows, horizon, width};
+}
+
+void fusion(Arrays features, Array weight, MaybeArray bias, Array scales, Array future,
+            Index threads) {
+  float* out = output(future, "future", {kAny, kAny, kAny, 2});
+  const FusionOp op = fusion_op(features, weight, bias, scales, future);
+  run(threads, [&](int team) { op.forward(out, team); });
+}
+
+void fusion_backward(Array grad, Arrays features, Array weight, MaybeArray bias, Array scales,
+                     Arrays dfeatures, Array dweight, MaybeArray dbias, Index threads) {
+  const float* g = input(grad, "grad", {kAny, kAny, kAny, 2});
+  const FusionOp op = fusion_op(features, weight, bias, scales, grad);
+  require(dfeatures.size() == features.size() && bool(dbias) == bool(bias), "the gradients",
+          "must match the inputs one for one");
   std::vector<float*> din;
   for (const Array& array : dfeatures)
-    din.push_back(output(array, "dfeatures", {call.links, call.rows, call.width}));
-  float* dmap = output(dweight, "dweight", {weight.shape(0), weight.shape(1), call.rows});
-  const float* g = static_cast<const float*>(grad.data());
-  run(threads, [&](int team) {
-    call.on(Dft(call.width)).backward(g, call.features.data(), din.data(), dmap, call.links, team);
-  });
+    din.push_back(output(array, "dfeatures", {op.links, op.rows, op.width}));
+  const auto dmap =
+      fusion_arrays<output<>>(dweight, dbias, op.branches(), op.rows, op.horizon, op.width);
+  run(threads, [&](int team) { op.backward(g, din.data(), dmap.first, dmap.second, team); });
 }
 
 // Returns predict(history, oldest, future, threads), which owns the packed weights.
@@ -223,12 +227,9 @@ py::cpp_function make_engine(Index steps, Index horizon, Index width, Index orde
   require(bool(fusion) == (count > 0) && (fusion || !bias), "the fusion", "goes with the branches");
   for (const BranchArrays& arrays : branches)
     model.branches.push_back(checked_branch(arrays, keep, rows, width, cnn_per_step ? 2 : rows));
-  if (bias) {
-    model.fusion = input(*fusion, "fusion", {2 * horizon * width, count * rows * width});
-    model.bias = input(*bias, "bias", {2 * horizon * width});
-  } else if (fusion) {
-    model.fusion = input(*fusion, "fusion", {count, 2 * horizon, rows});
-  }
+  if (fusion)
+    std::tie(model.fusion, model.bias) =
+        fusion_arrays<input<>>(*fusion, bias, count, rows, horizon, width);
   model.bf16 = bf16;
   return [engine = std::make_shared<const Engine>(model)](Array history, Index oldest, Array future,
                                                           Index threads) {
@@ -290,8 +291,8 @@ PYBIND11_MODULE(CHANNELKAN_MODULE, module) {
   module.def("branch", branch);
   module.def("branch_backward", branch_backward);
   module.def("dual_domain", expand);
-  module.def("tap_fusion", tap_fusion);
-  module.def("tap_fusion_backward", tap_fusion_backward);
+  module.def("fusion", fusion);
+  module.def("fusion_backward", fusion_backward);
   module.def("make_engine", make_engine);
   module.def("supported_isas", supported_isas);
   module.def("has_bf16_products", Bf16Pairs::available);

@@ -4,7 +4,7 @@
 
 #include "ar_forecast.h"
 #include "branch.h"
-#include "tap_fusion.h"
+#include "fusion.h"
 
 namespace CHANNELKAN_NAMESPACE {
 
@@ -101,8 +101,7 @@ class Engine {
     const Rows shares = group.shares.from(branch * group.links);
     const Index stride = padded(in_size()) + kLanes;  // off a power of two, for the cache's sake
     Scratch<> window(in_size()), features(dense_.empty() ? stride : (end - begin) * stride);
-    const TapFusion tap{dft_, tap_weight_.data(), Index(branches_.size()), 2 * steps, horizon,
-                        width};
+    const TapFusion tap{dft_, tap_weight_.data(), 2 * steps, horizon, width};
     for (Index link = begin; link < end; ++link) {
       load_window(group, branch, link, window.data());
       float* row = features.rows(stride)[dense_.empty() ? 0 : link - begin];

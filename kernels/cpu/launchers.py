@@ -168,18 +168,26 @@ def dual_domain(pairs: Tensor) -> tuple[Tensor, ...]:
     return results
 
 
-def tap_fusion(features: Sequence[Tensor], weight: Tensor) -> Tensor:
+def fusion(
+    features: Sequence[Tensor], weight: Tensor, bias: Tensor | None, scale: Tensor
+) -> Tensor:
     links, _, subcarriers = features[0].shape
-    future = _empty((links, weight.shape[1] // 2, subcarriers, 2))
+    rows = weight.shape[1] if bias is None else weight.shape[0] // subcarriers
+    future = _empty((links, rows // 2, subcarriers, 2))
     if links:
-        arrays = list(map(floats, features))
-        native().tap_fusion(arrays, floats(weight), future.numpy(), get_num_threads())
+        inputs = (list(map(floats, features)), *map(floats, (weight, bias, scale)))
+        native().fusion(*inputs, future.numpy(), get_num_threads())
     return future
 
 
-def tap_fusion_backward(grad: Tensor, features: Sequence[Tensor], weight: Tensor) -> list[Tensor]:
+def fusion_backward(
+    grad: Tensor, features: Sequence[Tensor], weight: Tensor, bias: Tensor | None, scale: Tensor
+) -> list[Tensor]:
     def fill(*grads: np.ndarray) -> None:
-        inputs = (floats(grad), list(map(floats, features)), floats(weight))
-        native().tap_fusion_backward(*inputs, grads[:-1], grads[-1], get_num_threads())
+        inputs = (floats(grad), list(map(floats, features)), *map(floats, (weight, bias, scale)))
+        dfeatures, dweight = grads[: len(features)], grads[len(features)]
+        dbias = None if bias is None else grads[-1]
+        native().fusion_backward(*inputs, dfeatures, dweight, dbias, get_num_threads())
 
-    return _gradients((*features, weight), fill, grad.numel())
+    wanted = [*features, weight] if bias is None else [*features, weight, bias]
+    return _gradients(wanted, fill, grad.numel())

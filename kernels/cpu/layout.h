@@ -134,11 +134,12 @@ inline void split_pairs(const float* pairs, Planes to, Index rows, Index width, 
   }
 }
 
-inline void join_pairs(Planes from, float* pairs, Index rows, Index width) {
+inline void join_pairs(Planes from, float* pairs, Index rows, Index width, float gain = 1) {
   for (Index r = 0; r < rows; ++r, pairs += 2 * width) {
     for (Index k = 0; k < width; k += kLanes) {
       const Index rest = 2 * (width - k);
-      Vec re = load(from.re[r] + k, width - k), im = load(from.im[r] + k, width - k);
+      const Vec re = load(from.re[r] + k, width - k) * gain;
+      const Vec im = load(from.im[r] + k, width - k) * gain;
       store(pairs + 2 * k, shuffle<lanes::pairs_of_parts<0>>(re, im), rest);
       if (rest > kLanes)
         store(pairs + 2 * k + kLanes, shuffle<lanes::pairs_of_parts<1>>(re, im), rest - kLanes);

@@ -144,6 +144,33 @@ void multiply(Left a, Right b, Rows c, Index rows, Index depth, Index columns,
   }
 }
 
+// `multiply` for operands that don't fit the cache: it packs `b`, or b[columns, depth] if
+// `Transposed`, a slab at a time.
+template <bool Transposed>
+void multiply_large(ConstRows a, ConstRows b, Rows c, Index rows, Index depth, Index columns,
+                    bool accumulate) {
+  constexpr Index kRowBlock = 11 * kTileRows;
+  const Index slab = ceil_div(depth, ceil_div(depth, kDepthBlock));
+  Scratch<> packed(ceil_div(columns, kPanel) * slab * kPanel);
+  for (Index d = 0; d < depth; d += slab, accumulate = true) {
+    const Index count = std::min(slab, depth - d);
+    // Either way `b` is read along its rows, which the prefetcher can follow.
+    if constexpr (Transposed) {
+      for (Index at = 0; at < columns; at += kPanel)
+        transpose(b.from(at, d), {&packed[at * count], kPanel}, std::min(kPanel, columns - at),
+                  count, true);
+    } else {
+      for (Index i = 0; i < count; ++i)
+        for (Index at = 0; at < columns; at += kLanes)
+          store(&packed[(at / kPanel * count + i) * kPanel + at % kPanel],
+                load(b[d + i] + at, columns - at));
+    }
+    for (Index row = 0; row < rows; row += kRowBlock)
+      multiply(a.from(row, d), Right::packed(packed.data(), count), c.from(row),
+               std::min(kRowBlock, rows - row), count, columns, accumulate);
+  }
+}
+
 // A right operand that is used many times, stored panel by panel in fp32 or bf16.
 class PackedMatrix {
  public:

@@ -78,7 +78,13 @@ def op_calls(draw):
     saved = values(draw, len(cube), sum(map(len, weights[2])) * columns)
     pairs = values(draw, len(cube), rows, columns, 2)
     features = [cube] * draw(st.integers(1, 2))
-    tap = values(draw, len(features), 2 * rows, 2 * rows)
+    fusion = [values(draw, len(features), 2 * rows, 2 * rows), None]
+    if rows * columns < 400 and draw(st.booleans()):
+        fusion = [
+            values(draw, cube[0].size, len(features) * cube[0].size),
+            values(draw, cube[0].size),
+        ]
+    scales = values(draw, len(cube), 1, 1)
     calls = {
         "chebyshev_kan": [flat, series, blank(flat)],
         "chebyshev_kan_backward": [flat, flat, series, blank(flat), blank(series)],
@@ -96,9 +102,9 @@ def op_calls(draw):
             blank(cube) if terms % 2 else None,
             blank(weights),
         ],
-        "dual_domain": [pairs, blank(cube), blank(cube), values(draw, len(cube), 1, 1)],
-        "tap_fusion": [features, tap, blank(pairs)],
-        "tap_fusion_backward": [pairs, features, tap, blank(features), blank(tap)],
+        "dual_domain": [pairs, blank(cube), blank(cube), blank(scales)],
+        "fusion": [features, *fusion, scales, blank(pairs)],
+        "fusion_backward": [pairs, features, *fusion, scales, blank(features), *blank(fusion)],
     }
     return {name: [*arguments, draw(THREADS)] for name, arguments in calls.items()}
 

@@ -30,6 +30,8 @@ def opcheck_recorded(run):
         leaves = torch.utils._pytree.tree_map_only(
             torch.Tensor, lambda t, wanted=differentiable: t.detach().requires_grad_(wanted), args
         )
+        if op.name().endswith("fusion"):
+            leaves[3].requires_grad_(False)  # the scale
         assert set(torch.library.opcheck(op, leaves).values()) == {"SUCCESS"}
     return {op.name().partition("::")[2] for op, _ in recorded.calls}
 
