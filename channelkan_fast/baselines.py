@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from .config import Config
+from .limits import MAX_PARAMETERS, checked_size
 from .reference import dft, from_rows, normalise, to_rows
 from .shapes import check_history
 
@@ -36,7 +37,7 @@ class Baseline(nn.Module):
 
 
 class Network(Baseline):
-    """Gives a network what ChannelKAN has too: the scaling, a skip connection, a linear head."""
+    """Has what ChannelKAN has too: the scaling, and a linear map over time that starts at zero."""
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
@@ -44,28 +45,29 @@ class Network(Baseline):
 
     def predict_links(self, links: Tensor) -> Tensor:
         links, scale = normalise(links, axes=2)
-        rows = to_rows(links)
-        return from_rows(self.head @ (rows + self.features(rows))) * scale
+        return from_rows(self.predict_rows(to_rows(links))) * scale
 
-    def features(self, rows: Tensor) -> Tensor:
-        """Real `[N, 2T, K]` to the same shape."""
+    def predict_rows(self, rows: Tensor) -> Tensor:
+        """Real `[N, 2T, K]` to `[N, 2P, K]`."""
         raise NotImplementedError
 
 
 class SequenceNetwork(Network):
-    """Reads a link as T tokens of 2K values, each a snapshot."""
+    """Reads a link as T tokens of 2K values, and adds a correction to the linear map's output."""
 
-    def __init__(self, config: Config, width: int) -> None:
+    def __init__(self, config: Config, summary_width: int) -> None:
         super().__init__(config)
-        self.unembed = nn.Linear(width, 2 * config.subcarriers)
+        outputs = 2 * config.horizon * config.subcarriers
+        checked_size("the number of output weights", outputs * summary_width, MAX_PARAMETERS)
+        self.readout = nn.Parameter(torch.zeros(summary_width, outputs))
 
-    def features(self, rows: Tensor) -> Tensor:
+    def predict_rows(self, rows: Tensor) -> Tensor:
         tokens = rows.unflatten(1, (2, -1)).transpose(1, 2).flatten(2)
-        tokens = self.unembed(self.encode(tokens))
-        return tokens.unflatten(2, (2, -1)).transpose(1, 2).flatten(1, 2)
+        linear = self.head @ rows
+        return linear + (self.summarise(tokens) @ self.readout).view_as(linear)
 
-    def encode(self, tokens: Tensor) -> Tensor:
-        """`[N, T, 2K]` to `[N, T, width]`."""
+    def summarise(self, tokens: Tensor) -> Tensor:
+        """`[N, T, 2K]` to `[N, summary_width]`."""
         raise NotImplementedError
 
 
@@ -78,8 +80,8 @@ class Recurrent(SequenceNetwork):
         super().__init__(config, self.width)
         self.body = self.cell(2 * config.subcarriers, self.width, self.layers, batch_first=True)
 
-    def encode(self, tokens: Tensor) -> Tensor:
-        return self.body(tokens)[0]
+    def summarise(self, tokens: Tensor) -> Tensor:
+        return self.body(tokens)[0][:, -1]
 
 
 class RNN(Recurrent):
@@ -96,9 +98,10 @@ class GRU(Recurrent):
 
 class Transformer(SequenceNetwork):
     architecture, width, heads, layers = "transformer", 112, 4, 2
+    tokens_read = 4
 
     def __init__(self, config: Config) -> None:
-        super().__init__(config, self.width)
+        super().__init__(config, self.width * min(self.tokens_read, config.history))
         self.embed = nn.Linear(2 * config.subcarriers, self.width)
         self.positions = nn.Parameter(torch.empty(config.history, self.width).uniform_(-0.5, 0.5))
         self.body = nn.Sequential()
@@ -109,8 +112,8 @@ class Transformer(SequenceNetwork):
                 )
             )
 
-    def encode(self, tokens: Tensor) -> Tensor:
-        return self.body(self.embed(tokens) + self.positions)
+    def summarise(self, tokens: Tensor) -> Tensor:
+        return self.body(self.embed(tokens) + self.positions)[:, -self.tokens_read :].flatten(1)
 
 
 class CNN(Network):
@@ -126,8 +129,8 @@ class CNN(Network):
             layers += [nn.Conv1d(inputs, outputs, kernel_size=3, padding=1), nn.ReLU()]
         self.body = nn.Sequential(*layers[:-1])
 
-    def features(self, rows: Tensor) -> Tensor:
-        return self.body(rows)
+    def predict_rows(self, rows: Tensor) -> Tensor:
+        return self.head @ (rows + self.body(rows))
 
 
 class Wiener(Baseline):

@@ -18,7 +18,7 @@ from .evaluation import Result
 from .metrics import decibels
 
 Curves = Mapping[str, Mapping[float, float]]
-MARKERS = "osD^vP*Xh"
+MARKERS = "osD^vP*Xh<>"
 
 
 def check_plot_path(path: Path) -> None:

@@ -24,6 +24,8 @@ def run_experiments(study: Study) -> Record:
     for kind in plan.COMPARED:
         run = study.train(kind, kind, budget.steps, rate=study.best_rate(kind))
         models[kind] = run | {"rate_trials": study.rate_trials(kind)}
+    rate = study.best_rate("paper")
+    models["paper-long"] = study.train("paper-long", "paper", budget.long_steps, rate=rate)
     for kind in ("wiener", "array"):
         models[kind] = study.train(kind, kind, budget.steps)
     models |= {"ar": {"parameters": 0}, "hold": {"parameters": 0}}
@@ -58,7 +60,7 @@ def _trace(study: Study, speed: int, snr: int) -> Record:
     history, scale = normalise(history, axes=3)
     noisy = history + 10 ** (-snr / 20) * white_noise(history.shape, seeded_generator(speed, snr))
     futures = {"true": target / scale}
-    futures |= {name: study.forecaster(name)(noisy) for name in ("paper", "array", "hold")}
+    futures |= {name: study.forecaster(name)(noisy) for name in ("paper-long", "array", "hold")}
     curves = {
         name: future[0, 0, -1].real.double().round(decimals=3) for name, future in futures.items()
     }

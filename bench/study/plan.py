@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from channelkan_fast.baselines import NETWORKS
 
 SNR = 18.0
-SNRS = (0.0, 5.0, 10.0, 15.0, SNR, 20.0, 25.0, 30.0)
+SNRS = (0.0, 6.0, 12.0, SNR, 24.0, 30.0)
 TEST_SPEEDS = ",".join(str(speed) for speed in range(10, 101, 10))
 RATES = (1e-3, 3e-3, 1e-2, 3e-2)
 SEEDS = (0, 1, 2)
@@ -23,18 +23,24 @@ ABLATIONS = {
 
 @dataclass(frozen=True)
 class Budget:
-    """Every network gets `steps` of `batch` links, at the best rate in trials of `trial_steps`."""
+    """Every network gets `steps` of `batch` links, at the best rate in trials of `trial_steps`.
+
+    `paper` is also trained for `long_steps`, apart from the comparison.
+    """
 
     steps: int
     trial_steps: int
     ablation_steps: int
+    long_steps: int
     batch: int = 64
     users: tuple[int, int, int] = (8000, 1000, 1000)  # training, validation, test
 
 
 BUDGETS = {
-    "cpu": Budget(steps=9_000, trial_steps=500, ablation_steps=3_000),
-    "full": Budget(steps=200_000, trial_steps=10_000, ablation_steps=200_000, batch=256),
+    "cpu": Budget(steps=4_000, trial_steps=300, ablation_steps=2_000, long_steps=12_000),
+    "full": Budget(
+        steps=200_000, trial_steps=10_000, ablation_steps=200_000, long_steps=600_000, batch=256
+    ),
 }
 
 # Table I of the paper: spectral efficiency, bit error rate and megabytes.
