@@ -10,12 +10,13 @@ from torch.nn import Parameter
 from .backends import kernels
 
 _LIBRARY = torch.library.Library("channelkan", "DEF")
+_PLAIN_TYPES = frozenset({Tensor, Parameter, type(None), bool, int, str, tuple})
 
 
 def _contiguous(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.contiguous().resolve_neg()
-    return list(map(_contiguous, value)) if type(value) is list else value
+    if type(value) is list:
+        return [item.contiguous() if isinstance(item, Tensor) else item for item in value]
+    return value.contiguous().resolve_neg() if isinstance(value, Tensor) else value
 
 
 def _flatten(values: Iterable[Any]) -> list[Any]:
@@ -31,7 +32,7 @@ def _is_observed(arguments: list[Any]) -> bool:
         torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
         or torch._C._get_tracing_state()
-        or any(isinstance(a, Tensor) and type(a) not in (Tensor, Parameter) for a in arguments)
+        or not _PLAIN_TYPES.issuperset(map(type, arguments))
     )
 
 
@@ -79,7 +80,7 @@ def register(
     def call(*arguments: Any) -> Any:
         if torch.compiler.is_compiling() or _is_observed(flat := _flatten(arguments)):
             return op(*arguments)
-        if torch.is_grad_enabled() and any(getattr(a, "requires_grad", False) for a in flat):
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*flat):
             return Fused.apply(*flat, arguments)
         return launch(*arguments)
 

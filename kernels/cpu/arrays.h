@@ -4,6 +4,7 @@
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+#include <sys/mman.h>
 
 #include <string>
 
@@ -18,6 +19,17 @@ constexpr Index kAny = -1;
 
 inline void require(bool condition, const char* subject, const char* complaint) {
   if (!condition) throw py::value_error(std::string(subject) + " " + complaint);
+}
+
+// From 32 MB on, malloc maps an output afresh for each call, and faulting it in 4 KB at a time is
+// slow. This is only advice: nothing depends on whether it is taken.
+inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(data);
+  const uintptr_t first = (start + kHugePage - 1) & -kHugePage, last = (start + bytes) & -kHugePage;
+  if (bytes >= 16 * kHugePage) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+#endif
 }
 
 // The floats of an array of that shape and element type.
@@ -37,7 +49,9 @@ const float* input(const Array& array, const char* name, Shape shape) {
 template <class Element = float>
 float* output(const Array& array, const char* name, Shape shape) {
   require(array.writeable(), name, "must be writeable");
-  return const_cast<float*>(input<Element>(array, name, shape));
+  float* data = const_cast<float*>(input<Element>(array, name, shape));
+  prefer_huge_pages(data, array.nbytes());
+  return data;
 }
 
 inline Index bounded(Index value, const char* name, Index least, Index most) {

@@ -130,7 +130,7 @@ void branch(Array x, BranchArrays arrays, Keep keep, Array features, MaybeArray 
   float* kept = saved ? output(*saved, "saved", {links, saved_size}) : nullptr;
   run(threads, [&](int team) {
     const Branch packed(weights);
-    parallel_ranges(links, 1, team, [&](Index begin, Index end) {
+    parallel_shares(links, team, [&](Index begin, Index end) {
       for (Index i = begin; i < end; ++i)
         packed.forward(in + i * size, out + i * size, kept ? kept + i * saved_size : nullptr);
     });

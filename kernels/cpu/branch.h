@@ -56,7 +56,7 @@ class Branch : BranchStart {
   // A CNN with fewer channels than there are rows is confined to one time step.
   explicit Branch(const BranchWeights& weights, bool bf16 = false) : BranchStart(weights) {
     for (const Layer& layer : weights.layers) {
-      convolutions_.push_back(Convolution::forward(layer, bf16));
+      convolutions_.emplace_back(layer, bf16);
       widths_.push_back(layer.outputs);
     }
     if (weights.coeffs) coeffs_ = Buffer::copy_of(weights.coeffs, terms_ * weights.size());
@@ -122,8 +122,8 @@ class BranchBackward : BranchStart {
  public:
   explicit BranchBackward(const BranchWeights& weights) : BranchStart(weights), weights_(weights) {
     for (const Layer& layer : weights.layers) {
-      adjoints_.push_back(Convolution::adjoint(layer));
-      layer_at_.push_back(std::exchange(sum_size_, sum_size_ + gradient_of(layer).size()));
+      layers_.emplace_back(layer);
+      layer_at_.push_back(std::exchange(sum_size_, sum_size_ + layers_.back().sum_size()));
     }
     table_at_ = sum_size_;
     coeffs_at_ = table_at_ + (spectral_ ? spectral_->table_size() : 0);
@@ -140,16 +140,14 @@ class BranchBackward : BranchStart {
             add_link(grad + i * size, x + i * size, saved + (i + 1) * weights_.saved_size(),
                      out.x ? out.x + i * size : nullptr, sum);
         });
-    for (size_t i = 0; i < adjoints_.size(); ++i)
-      gradient_of(weights_.layers[i]).write(&total[layer_at_[i]], out.layers[i]);
+    for (size_t i = 0; i < layers_.size(); ++i)
+      layers_[i].write(&total[layer_at_[i]], out.layers[i]);
     if (spectral_) spectral_->write_mix_gradient(&total[table_at_], out.mix);
     if (weights_.coeffs)
       copy_rows({&total[coeffs_at_], padded(size)}, {out.coeffs, size}, terms_, size);
   }
 
  private:
-  static ConvolutionGradient gradient_of(Layer layer) { return {layer.inputs, layer.outputs}; }
-
   // `saved` points past the link's saved values, which are read from last to first.
   void add_link(const float* grad, const float* x, const float* saved, float* dx,
                 float* sum) const {
@@ -166,22 +164,22 @@ class BranchBackward : BranchStart {
     transpose({grad, length_}, dq.rows(), rows_, length_, true);
 
     const Activations* dy = &dq;
-    for (Index i = adjoints_.size() - 1; i >= 0; --i) {
+    for (Index i = layers_.size() - 1; i >= 0; --i) {
       const Layer& layer = weights_.layers[i];
       const Activations& below = i % 2 ? odd : even;
       if (i > 0) {
         saved -= layer.inputs * length_;
         copy_rows({saved, layer.inputs}, input.rows(), length_, layer.inputs);
-        adjoints_[i].apply(*dy, below, [relu = input.rows()](Index k, Index c, Vec v) {
-          return (Vec)((Ints)v & (load(relu[k] + c) > 0));
-        });
+        layers_[i].apply(input, *dy, below, sum + layer_at_[i],
+                         [relu = input.rows()](Index k, Index c, Vec v) {
+                           return (Vec)((Ints)v & (load(relu[k] + c) > 0));
+                         });
       } else {
         mask(x, input);
-        adjoints_[i].apply(*dy, below, [skip = dq.rows()](Index k, Index c, Vec v) {
-          return v + load(skip[k] + c);
-        });
+        layers_[i].apply(
+            input, *dy, below, sum + layer_at_[i],
+            [skip = dq.rows()](Index k, Index c, Vec v) { return v + load(skip[k] + c); });
       }
-      gradient_of(layer).add(input, *dy, sum + layer_at_[i]);
       dy = &below;
     }
 
@@ -192,7 +190,7 @@ class BranchBackward : BranchStart {
   }
 
   const BranchWeights& weights_;
-  std::vector<Convolution> adjoints_;
+  std::vector<ConvolutionBackward> layers_;
   std::vector<Index> layer_at_;  // this and the next two say where each gradient lies in a sum
   Index table_at_, coeffs_at_, sum_size_ = 0;
 };

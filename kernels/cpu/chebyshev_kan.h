@@ -95,7 +95,7 @@ class ChebyshevKan {
 
   void forward(const float* x, float* y, int threads) const {
     for_blocks(threads, [&](Index start, Index size, int team) {
-      parallel_ranges(rows(start), 1, team, [&](Index begin, Index end) {
+      parallel_shares(rows(start), team, [&](Index begin, Index end) {
         for (Index at = begin * period_ + start; at < end * period_ && at < total_; at += period_)
           series(start).forward(x + at, y + at, std::min(size, total_ - at));
       });

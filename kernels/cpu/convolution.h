@@ -91,6 +91,29 @@ inline void gradients_to_points(ConstRows dy, const Points& points, float* dbias
   }
 }
 
+// The adjoint of inputs_to_points. Tiles overlap by two rows, so each tile finishes four rows,
+// from the one before it on, and leaves two in `carry` for the next.
+template <class Put>
+INLINE void points_to_gradients(const Points& points, Rows carry, Index tiles, const Put put) {
+  const Index stride = points.stride, plane = points.plane;
+  for (Index c = 0; c < stride; c += kLanes) {
+    Vec first = load(carry[0] + c), second = load(carry[1] + c);
+    const float* from = points.data + c;
+    for (Index row = 0; row < tiles * kOutputs; row += kOutputs, from += stride) {
+      Vec v[kPoints];
+      UNROLL for (int i = 0; i < kPoints; ++i) v[i] = load(from + i * plane);
+      const Vec even_one = v[1] + v[2], odd_one = v[1] - v[2];
+      const Vec even_two = v[3] + v[4] + v[0], odd_two = 2 * (v[3] - v[4]) - 4 * v[5];
+      put(row - 1, c, first + 4 * v[0]);
+      put(row, c, second - 4 * odd_one - odd_two);
+      put(row + 1, c, -4 * (v[0] + even_one) - even_two);
+      put(row + 2, c, odd_one + odd_two - v[5]);
+      first = even_one + even_two, second = v[5];
+    }
+    store(carry[0] + c, first), store(carry[1] + c, second);
+  }
+}
+
 }  // namespace winograd
 
 // One link's values as [subcarrier, channel], with room for the padding and for whole tiles.
@@ -124,17 +147,32 @@ struct LayerOf {
 };
 using Layer = LayerOf<const float>;
 
+// A layer's weights at the Winograd points, packed to map inputs to outputs or, if `adjoint`, back.
+inline std::vector<PackedMatrix> weights_at_points(Layer layer, bool adjoint, bool bf16) {
+  const Index inputs = layer.inputs, outputs = layer.outputs, size = inputs * outputs;
+  Scratch<> taps(3 * size), point(size), turned(size);
+  transpose({layer.weight, 3}, taps.rows(size), size, 3);
+  std::vector<PackedMatrix> packed;
+  for (const auto& factors : winograd::kKernelToPoints) {
+    multiply(ConstRows{factors, 3}, taps.rows(size), point.rows(size), 1, 3, size);
+    if (adjoint) {
+      transpose(point.rows(inputs), turned.rows(outputs), outputs, inputs);
+      packed.emplace_back(turned.rows(outputs), outputs, inputs);
+    } else {
+      packed.emplace_back(point.rows(inputs), inputs, outputs, bf16);
+    }
+  }
+  return packed;
+}
+
 class Convolution {
  public:
-  static Convolution forward(Layer layer, bool bf16) {
-    Convolution made(layer.inputs, layer.outputs, layer.weight, 3, 3 * layer.inputs, 1, bf16);
-    std::copy_n(layer.bias, layer.outputs, made.bias_.data());
-    return made;
-  }
-
-  // Maps the gradient of a layer's output to that of its input.
-  static Convolution adjoint(Layer layer) {
-    return {layer.outputs, layer.inputs, layer.weight + 2, 3 * layer.inputs, 3, -1, false};
+  Convolution(Layer layer, bool bf16)
+      : inputs_(layer.inputs),
+        outputs_(layer.outputs),
+        bias_(Buffer::zeros(padded(outputs_))),
+        weights_(weights_at_points(layer, false, bf16)) {
+    std::copy_n(layer.bias, outputs_, bias_.data());
   }
 
   // y[k, c] = finish(k, c, the convolution there), for a vector of channels at a time.
@@ -159,63 +197,70 @@ class Convolution {
   }
 
  private:
-  Convolution(Index inputs, Index outputs, const float* weight, Index input_stride,
-              Index output_stride, Index tap_stride, bool bf16)
-      : inputs_(inputs), outputs_(outputs), bias_(Buffer::zeros(padded(outputs))) {
-    const Index size = inputs * outputs;
-    Scratch<> taps(3 * size), point(size);
-    for (Index o = 0; o < outputs; ++o)
-      for (Index i = 0; i < inputs; ++i)
-        for (Index tap = 0; tap < 3; ++tap)
-          taps[tap * size + o * inputs + i] =
-              weight[o * output_stride + i * input_stride + tap * tap_stride];
-    for (const auto& factors : winograd::kKernelToPoints) {
-      multiply(ConstRows{factors, 3}, taps.rows(size), point.rows(size), 1, 3, size);
-      weights_.emplace_back(point.rows(inputs), inputs, outputs, bf16);
-    }
-  }
-
   Index inputs_, outputs_;
   Buffer bias_;
   std::vector<PackedMatrix> weights_;
 };
 
-// A layer's gradient, summed over links at the Winograd points: [point, input, output], then bias.
-struct ConvolutionGradient {
-  Index inputs, outputs;
+// A layer's backward pass. The parameters' gradients are summed over links at the Winograd
+// points, as [point, input, output] and then the bias.
+class ConvolutionBackward {
+ public:
+  explicit ConvolutionBackward(Layer layer)
+      : inputs_(layer.inputs),
+        outputs_(layer.outputs),
+        weights_(weights_at_points(layer, true, false)) {}
 
-  Index plane() const { return inputs * padded(outputs); }
-  Index size() const { return winograd::kPoints * plane() + padded(outputs); }
+  Index sum_size() const { return winograd::kPoints * plane() + padded(outputs_); }
 
-  void add(const Activations& x, const Activations& dy, float* sum) const {
+  // Adds to `sum`, and sets dx[k, c] = finish(k, c, the input's gradient there).
+  template <class Finish>
+  void apply(const Activations& x, const Activations& dy, const Activations& dx, float* sum,
+             const Finish finish) const {
     using namespace winograd;
     x.clear_padding();
     dy.clear_padding();
-    Scratch<> x_space(kPoints * kTileBlock * padded(inputs)),
-        dy_space(kPoints * kTileBlock * padded(outputs));
-    const Points in{x_space.data(), padded(inputs), kTileBlock * padded(inputs)};
-    const Points out{dy_space.data(), padded(outputs), kTileBlock * padded(outputs)};
+    const Index in_width = padded(inputs_), out_width = padded(outputs_);
+    Scratch<> x_space(kPoints * kTileBlock * in_width), dy_space(kPoints * kTileBlock * out_width),
+        carried(2 * in_width);
+    const Points in{x_space.data(), in_width, kTileBlock * in_width},
+        out{dy_space.data(), out_width, kTileBlock * out_width};
+    const auto put = [to = dx.rows(), finish](Index k, Index c, Vec value) {
+      store(to[k] + c, finish(k, c, value));
+    };
+    std::fill_n(carried.data(), 2 * in_width, 0.f);
     for (Index tile = 0; tile < x.tiles(); tile += kTileBlock) {
       const Index tiles = std::min(kTileBlock, x.tiles() - tile), first = tile * kOutputs;
       inputs_to_points(x.rows().from(first - 1), in, tiles);
       gradients_to_points(dy.rows().from(first), out, sum + kPoints * plane(), tiles);
-      for (Index p = 0; p < kPoints; ++p)
-        multiply(Left::transposed(in.at(p)), out.at(p), {sum + p * plane(), out.stride}, inputs,
-                 tiles, out.stride, true);
+      for (Index p = 0; p < kPoints; ++p) {
+        multiply(Left::transposed(in.at(p)), out.at(p), {sum + p * plane(), out_width}, inputs_,
+                 tiles, out_width, true);
+        weights_[p].apply(out.at(p), in.at(p), tiles);
+      }
+      points_to_gradients(in, carried.rows(in_width), tiles,
+                          [=](Index row, Index c, Vec value) { put(first + row, c, value); });
     }
+    for (Index c = 0; c < in_width; c += kLanes)
+      put(x.tiles() * kOutputs - 1, c, load(&carried[c]));
   }
 
   void write(const float* sum, LayerOf<float> to) const {
     using namespace winograd;
-    Scratch<> taps(3 * plane());
-    multiply(Left::transposed({kKernelToPoints[0], 3}), ConstRows{sum, plane()}, taps.rows(plane()),
-             3, kPoints, plane());
-    for (Index tap = 0; tap < 3; ++tap)
-      for (Index i = 0; i < inputs; ++i)
-        for (Index o = 0; o < outputs; ++o)
-          to.weight[(o * inputs + i) * 3 + tap] = taps[tap * plane() + i * padded(outputs) + o];
-    std::copy_n(sum + kPoints * plane(), outputs, to.bias);
+    const Index out_width = padded(outputs_);
+    Scratch<> taps(3 * plane());  // [input, tap, output]
+    for (Index i = 0; i < inputs_; ++i)
+      multiply(Left::transposed({kKernelToPoints[0], 3}), ConstRows{sum + i * out_width, plane()},
+               taps.rows(out_width).from(3 * i), 3, kPoints, out_width);
+    transpose(taps.rows(out_width), {to.weight, 3 * inputs_}, 3 * inputs_, outputs_);
+    std::copy_n(sum + kPoints * plane(), outputs_, to.bias);
   }
+
+ private:
+  Index plane() const { return inputs_ * padded(outputs_); }
+
+  Index inputs_, outputs_;
+  std::vector<PackedMatrix> weights_;
 };
 
 }  // namespace CHANNELKAN_NAMESPACE

@@ -47,7 +47,7 @@ inline void dual_domain(const float* pairs, float* frequency, float* delay, floa
                         Index links, Index steps, Index width, int threads) {
   const Dft dft(width);
   const Index size = 2 * steps * width;
-  parallel_ranges(links, 4, threads, [&](Index begin, Index end) {
+  parallel_shares(links, threads, [&](Index begin, Index end) {
     for (Index link = begin; link < end; ++link) {
       const Index at = link * size;
       const Scale scale(energy(pairs + at, size), steps * width, kLinkHeadroom);

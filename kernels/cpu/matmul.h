@@ -75,13 +75,10 @@ struct Bf16Pairs {
 template <class Product, int Height, int Width, bool Ragged>
 void multiply_tile(Left a, Right b, Rows c, Index depth, Index columns, bool accumulate) {
   const Index count = Ragged ? columns : kLanes;
-  Vec sum[Height][Width];
-  UNROLL for (int r = 0; r < Height; ++r) {
-    UNROLL for (int v = 0; v < Width; ++v) {
-      sum[r][v] = accumulate ? load(c[r] + v * kLanes, count) : Vec{};
-    }
-  }
-  for (Index d = 0; d < depth; ++d) {
+  Vec sum[Height][Width] = {};
+  // `c` is touched only at the end, by when it has arrived from wherever it was.
+  UNROLL for (int r = 0; r < Height; ++r) __builtin_prefetch(c[r], 1);
+  _Pragma("GCC unroll 2") for (Index d = 0; d < depth; ++d) {
     const float* left = a.data + d * a.depth_stride;
     const float* right = b.data + d * b.depth_stride;
     Vec row[Width];
@@ -96,7 +93,10 @@ void multiply_tile(Left a, Right b, Rows c, Index depth, Index columns, bool acc
     }
   }
   UNROLL for (int r = 0; r < Height; ++r) {
-    UNROLL for (int v = 0; v < Width; ++v) store(c[r] + v * kLanes, sum[r][v], count);
+    UNROLL for (int v = 0; v < Width; ++v) {
+      float* to = c[r] + v * kLanes;
+      store(to, accumulate ? sum[r][v] + load(to, count) : sum[r][v], count);
+    }
   }
 }
 

@@ -236,7 +236,7 @@ struct SpectralTopkOp {
 
   void forward(const float* x, float* z, int threads) const {
     const Index steps = spectral.steps();
-    parallel_ranges(pieces(), 4, threads, [&](Index begin, Index end) {
+    parallel_shares(pieces(), threads, [&](Index begin, Index end) {
       for_pieces(begin, end, [&](Index at, Index count, Rows turned) {
         spectral.forward({x + at, columns}, turned, count);
         transpose(turned, {z + at, columns}, count, steps);

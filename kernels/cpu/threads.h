@@ -39,15 +39,6 @@ void parallel_for(Index tasks, int threads, const Body& body) {
   if (failure) std::rethrow_exception(failure);
 }
 
-// Calls body(begin, end) on ranges of at least `grain` items, a few for each thread.
-template <class Body>
-void parallel_ranges(Index items, Index grain, int threads, const Body& body) {
-  const Index wanted = std::max<Index>(1, std::min<Index>(items / grain, 8 * threads));
-  const Index ranges = wanted > threads ? wanted - wanted % threads : wanted;
-  parallel_for(ranges, threads,
-               [&](Index range) { body(items * range / ranges, items * (range + 1) / ranges); });
-}
-
 // Calls body(begin, end) once on each thread. Thread i always gets the ith range, so it finds in
 // its own cache what it made in an earlier call.
 template <class Body>
