@@ -112,7 +112,7 @@ def _prediction_error(config: Config, precision: str, target: Target) -> float:
 def _training_error(config: Config, target: Target) -> float:
     model, history = random_model(config, target.backend).to(target.device), _history(config)
     twin, results = float64_twin(model), []
-    for module, window in ((model, history.to(target.device)), (twin, history.cdouble())):
+    for module, window in ((model, history.to(target.device)), (twin, history.to(torch.cdouble))):
         future = torch.view_as_real(module(window))
         results.append(
             [future, *torch.autograd.grad(future.square().sum(), [*module.parameters()])]

@@ -47,7 +47,7 @@ def place(array: Any, device: torch.device) -> Placed:
         raise InputError(f"the array is on cuda:{array.device.id}, but the predictor on {device}")
     with array.device:
         theirs = cupy.cuda.get_current_stream()
-        if theirs.ptr:
+        if theirs.ptr > 1:  # 0 and 1 both name the default stream
             stream = torch.cuda.get_stream_from_external(theirs.ptr, device)
         else:
             stream = torch.cuda.default_stream(device)

@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, disable-error-code="assignment, misc"
 """The array forecast: for each delay tap, a covariance, a few small solves and their use.
 
 A program takes `TAPS` taps of one user at a time. The sums along the covariance's diagonals need

@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, disable-error-code="assignment, misc"
 """The element-wise Chebyshev KAN: tanh, the recurrence and the contraction in one pass."""
 
 import math
@@ -60,7 +60,8 @@ def chebyshev_series(x, coeffs, stride, live, TERMS: tl.constexpr):
 @triton.jit
 def _columns(tile, BLOCK: tl.constexpr):
     """Four columns to a thread whatever the dtypes, so that no tile changes its layout."""
-    return tl.max_contiguous(tile.to(tl.int64) * BLOCK + tl.arange(0, BLOCK), 4)[None, :]
+    column = tile.to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    return tl.max_contiguous(column, 4 if BLOCK > 4 else BLOCK)[None, :]
 
 
 @triton.jit(do_not_specialize=["batch"])
@@ -141,4 +142,4 @@ def kan_gradients(grad: Tensor, x: Tensor, coeffs: Tensor) -> tuple[Tensor, Tens
 
 def chebyshev_kan_backward(grad: Tensor, x: Tensor, coeffs: Tensor) -> tuple[Tensor, Tensor]:
     x_grad, partials = kan_gradients(grad, x, coeffs)
-    return x_grad, *sum_partials([partials], [coeffs])
+    return x_grad, sum_partials([partials], [coeffs])[0]

@@ -3,13 +3,12 @@
 
 import math
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from .chebyshev_kan import advance, first_kind, tanh
-from .launch import cdiv, launch, scratch, tuned
+from .launch import HOPPER, cdiv, generation, launch, scratch, tuned
 from .partial_sums import count_shares, sum_partials
 from .pieces import PIECES_OF, load_pieces, multiply, pack, split, transposed
 
@@ -59,13 +58,13 @@ def _linear_kernel(
 @triton.jit(do_not_specialize=["batch"])
 def _linear_input_gradient_kernel(
     x, grad, weights, x_grad, batch, inputs, outputs, terms,
-    GRAD: tl.constexpr, WEIGHT: tl.constexpr, DEPTH: tl.constexpr,
+    GRAD: tl.constexpr, WEIGHT: tl.constexpr, WIDE: tl.constexpr, DEPTH: tl.constexpr,
 ):  # fmt: skip
-    across = tl.cdiv(inputs, _SIDE)
-    row, inner = _span(tl.program_id(0) // across, _SIDE), _span(tl.program_id(0) % across, _SIDE)
+    across = tl.cdiv(inputs, WIDE)
+    row, inner = _span(tl.program_id(0) // across, _SIDE), _span(tl.program_id(0) % across, WIDE)
     at = row[:, None] * inputs + inner[None, :]
     live = (row < batch)[:, None] & (inner < inputs)[None, :]
-    t, tanh_slope = tanh(tl.load(x + at, live, 0.0).to(tl.float32))
+    t, _ = tanh(tl.load(x + at, live, 0.0).to(tl.float32))
     # Clenshaw's backward recurrence for the sum of m U_(m-1) a_m needs no tile for the basis.
     slope, later = tl.zeros(t.shape, tl.float32), tl.zeros(t.shape, tl.float32)
     for done in range(terms - 1):
@@ -76,6 +75,8 @@ def _linear_input_gradient_kernel(
             g = _packed_tile(grad, 0, row, output, batch, outputs, GRAD)
             weight = _packed_tile(weights, m, inner, output, inputs, outputs, WEIGHT)
             slope += m * multiply(g, transposed(weight))
+    # Loading x again frees a tile's worth of registers during the loop.
+    _, tanh_slope = tanh(tl.load(x + at, live, 0.0, eviction_policy="evict_first").to(tl.float32))
     tl.store(x_grad + at, slope * tanh_slope, live)
 
 
@@ -114,9 +115,13 @@ def _basis_pieces(result: Tensor) -> int:
     return 2 if result.element_size() == 2 else 3
 
 
+def _widest() -> int:
+    """Hopper's products read an operand from shared memory, which leaves more registers."""
+    return 128 if generation() == HOPPER else 64
+
+
 def _wide(outputs: int) -> int:
-    side = _SIDE.value
-    return side if cdiv(outputs, side) % 2 else 2 * side
+    return _SIDE.value if cdiv(outputs, _SIDE.value) % 2 else _widest()
 
 
 def chebyshev_linear(x: Tensor, coeffs: Tensor) -> Tensor:
@@ -137,11 +142,11 @@ def chebyshev_linear_backward(grad: Tensor, x: Tensor, coeffs: Tensor) -> tuple[
     grad = pack(grad.view(1, batch, outputs), PIECES_OF[grad.dtype], side)
     (depth, options), wide = tuned("chebyshev_linear"), _wide(outputs)
 
-    x_grad = torch.empty_like(x, memory_format=torch.contiguous_format)
+    x_grad, narrow = scratch(x, *x.shape, dtype=x.dtype), _widest() // 2
     launch(
-        _linear_input_gradient_kernel, (cdiv(batch, side) * cdiv(inputs, side),),
-        x, grad, weights, x_grad, batch, *coeffs.shape, grad.shape[1], weights.shape[1], depth,
-        **options,
+        _linear_input_gradient_kernel, (cdiv(batch, side) * cdiv(inputs, narrow),),
+        x, grad, weights, x_grad, batch, *coeffs.shape, grad.shape[1], weights.shape[1],
+        narrow, depth, **options,
     )  # fmt: skip
 
     blocks = terms * cdiv(inputs, side) * cdiv(outputs, wide)
@@ -151,4 +156,4 @@ def chebyshev_linear_backward(grad: Tensor, x: Tensor, coeffs: Tensor) -> tuple[
         x, grad, partials, batch, *coeffs.shape, _basis_pieces(coeffs), grad.shape[1], wide, depth,
         **options,
     )  # fmt: skip
-    return x_grad, *sum_partials([partials], [coeffs])
+    return x_grad, sum_partials([partials], [coeffs])[0]

@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, disable-error-code="assignment, misc"
 """Convolutions along the subcarriers, with kernel 3, as matrix products.
 
 A tile has subcarriers down and channels across. The channels are padded to a multiple of 32, half
@@ -112,17 +112,18 @@ def convolve(x, packed, shifts, TARGETS: tl.constexpr, PIECES: tl.constexpr, ADJ
     """
     SOURCES: tl.constexpr = x.shape[1]
     target, row = tl.arange(0, TARGETS), tl.arange(0, SPAN)
-    # Registers are short: 32 channels go in at a time, and with three pieces the loop over the taps
-    # must stay a loop. So its length is hidden from the compilers; these grids have one axis.
+    # Registers are short. So three pieces go in 32 channels at a time, and the loop over the taps
+    # must not be unrolled: its length, always 3 in these one-axis grids, is hidden from compilers.
+    taps = 2 + tl.num_programs(2)
     blocks = (x,)
-    if SOURCES > _BLOCK:
+    if SOURCES > _BLOCK and PIECES > 1:
         low, high = tl.split(tl.permute(tl.reshape(x, (SPAN, 2, _BLOCK)), (0, 2, 1)))
         blocks = (low, high)
-    taps = 3 if PIECES == 1 else 2 + tl.num_programs(2)
     total = tl.zeros((SPAN, TARGETS), tl.float32)
     for block in tl.static_range(len(blocks)):
-        pieces, source = split(blocks[block], PIECES), tl.arange(0, _BLOCK) + block * _BLOCK
-        for tap in tl.range(taps, loop_unroll_factor=3 if PIECES == 1 else 1):
+        pieces = split(blocks[block], PIECES)
+        source = tl.arange(0, SOURCES // len(blocks)) + block * _BLOCK
+        for tap in range(taps):
             shift = tl.load(shifts + (row[:, None] + tap * SPAN) * SPAN + row[None, :])
             weights = _tap_weights(packed, tap, source, target, SOURCES, TARGETS, PIECES, ADJOINT)
             moved = ()

@@ -1,5 +1,6 @@
 """Launching a kernel, and the table of launch configurations."""
 
+import functools
 import threading
 from typing import Any
 
@@ -8,9 +9,10 @@ import triton
 from torch import Tensor
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
+HOPPER = 9
 
-# Autotuning needs a driver and reruns kernels, so the choices are fixed here. `python -m bench.gpu`
-# times the alternatives. Upper-case entries are tile sizes; the rest are Triton's own options.
+# Autotuning needs a driver and reruns kernels, so the choices are fixed here, for Hopper.
+# `python -m bench.gpu` times others. Upper-case entries are tile sizes; the rest, Triton's options.
 TUNING: dict[str, dict[str, int]] = {
     "chebyshev_kan": {"TILE": 4096, "num_warps": 4},
     "chebyshev_kan_backward": {"TILE": 2048, "num_warps": 4},
@@ -18,18 +20,27 @@ TUNING: dict[str, dict[str, int]] = {
     "spectral_topk": {"ROWS": 64, "num_warps": 4, "num_stages": 1},
     "branch": {"num_warps": 4, "num_stages": 2},
     "conv_layer": {"LENGTH": 64, "num_warps": 4, "num_stages": 2},
-    "conv_gradients": {"LENGTH": 32, "num_warps": 4, "num_stages": 2},
+    "conv_gradients": {"LENGTH": 32, "num_warps": 4, "num_stages": 2, "maxnreg": 255},
     "subcarrier_dft": {"ROWS": 16, "num_warps": 4, "num_stages": 2},
     "ar_forecast": {"TAPS": 4, "num_warps": 4, "num_stages": 1},
     "dense_fusion": {"BLOCK": 128, "num_warps": 8, "num_stages": 3},
 }
 
-# Enough programs to fill an H100 four times over. It doesn't follow the device, so that the order
-# of every sum depends on the shapes alone.
+# Enough programs to fill an H100 four times over.
 FULL_GRID = 4 * 132
 
 # The interpreter keeps the running program's index in a global.
 _INTERPRETER_LOCK = threading.Lock()
+
+
+@functools.cache
+def _generation(device: Any) -> int:
+    return triton.runtime.driver.active.get_current_target().arch // 10
+
+
+def generation() -> int:
+    """The major compute capability of the current device. The interpreter counts as Hopper."""
+    return HOPPER if INTERPRETED else _generation(triton.runtime.driver.active.get_current_device())
 
 
 def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *args: Any, **options: Any) -> None:
@@ -37,11 +48,15 @@ def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *args: Any, **opti
     if 0 in grid:
         return
     with _INTERPRETER_LOCK if INTERPRETED else torch.cuda.device_of(first):
+        if (chip := generation()) != HOPPER:
+            options["maxnreg"] = 255  # or ptxas spills a little to reach the next step of occupancy
+        if chip in (10, 11):
+            options["num_stages"] = 1  # prefetching chains of products overflows the tensor memory
         kernel[grid](first, *args, enable_fp_fusion=True, **options)
 
 
 def tuned(name: str) -> tuple[int, dict[str, int]]:
-    """A kernel's tile size, and its launch options."""
+    """A kernel's tile size, which comes first in its entry, and its launch options."""
     (_, size), *options = TUNING[name].items()
     return size, dict(options)
 

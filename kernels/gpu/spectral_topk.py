@@ -227,4 +227,4 @@ def spectral_topk_backward(
     grad: Tensor, x: Tensor, mix: Tensor, keep: Sequence[int]
 ) -> tuple[Tensor, Tensor]:
     x_grad = scratch(x, *x.shape, dtype=x.dtype)
-    return x_grad, *sum_partials([spectral_gradients(grad, x, mix, keep, None, x_grad)], [mix])
+    return x_grad, sum_partials([spectral_gradients(grad, x, mix, keep, None, x_grad)], [mix])[0]

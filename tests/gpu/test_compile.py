@@ -48,7 +48,7 @@ def compiled(chip, run, may_spill=False):
             "uses atomics": not re.search(r"\b(atom|red)\.(?!shared)", binary.ptx),
         }
         faults += [f"{binary.name} {fault}" for fault, passed in checks.items() if not passed]
-    assert not faults
+    assert not faults, "; ".join(faults)
     return [binary.name for binary in binaries]
 
 
