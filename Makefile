@@ -8,7 +8,7 @@ OLD_TRITON := 3.6.0
 # Two test processes on two cores: idle OpenMP threads must sleep, not spin.
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test test-tritons lint sanitize package-check bench gpu-check
+.PHONY: demo test test-tritons lint sanitize package-check cross-compile bench gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/channelkan demo
@@ -45,6 +45,12 @@ sanitize: $(VENV)/installed-dev
 package-check: $(VENV)/installed-dev
 	rm -rf dist && $(BIN)/python -m build
 	$(BIN)/python .ci/check_wheel.py dist/*.whl
+
+# Compiles the baseline kernels for 64-bit Arm. Debian's compiler is g++-aarch64-linux-gnu.
+cross-compile: $(VENV)/installed-dev
+	mkdir -p build && aarch64-linux-gnu-g++ -std=c++20 -O2 -Wall -Wextra -Werror -fopenmp -fPIC -shared \
+	  -DCHANNELKAN_LANES=4 -DCHANNELKAN_MODULE=_baseline $$($(BIN)/python -m pybind11 --includes) \
+	  kernels/cpu/bindings.cpp -o build/aarch64.so
 
 # Needs no network: it runs in .venv if that is set up, or else on what $(PYTHON) has installed.
 gpu-check: GPU_PYTHON := $(if $(wildcard $(VENV)/installed-dev),$(BIN)/python,$(PYTHON))

@@ -150,7 +150,7 @@ def streaming(config: ck.Config, users: int, antennas: int, setting: Setting) ->
 def training(
     config: ck.Config, users: int, antennas: int, setting: Setting, optimise: bool = True
 ) -> Contest:
-    """`ChannelKAN` in a user's loop: forward, a squared error, backward and, if asked, fused Adam."""
+    """`ChannelKAN` in a user's loop: forward, squared error, backward, and fused Adam."""
     device, start = setting.device, random_model(config, "reference")
     histories = _channels(config, users, antennas, config.history, device)
     targets = [

@@ -70,7 +70,7 @@ def inference_peers(
     device: str,
     precision: str,
 ) -> dict[str, Runner]:
-    """The named peers that serve this device and precision. `model` is on the reference back end."""
+    """The named peers that serve this device and precision, for a reference-backed `model`."""
     portable = PortableChannelKAN(model).to(device).eval()
     graph = functools.cache(lambda: export.to_onnx(model, fixed=(users, antennas)))
     peers: dict[str, Runner] = {}

@@ -102,7 +102,8 @@ def linear(device: str) -> Suite:
 
 def describe(preset: str, config: Config, users: int, antennas: int) -> str:
     widths = "-".join(map(str, config.channels))
-    return f"{preset}, T {config.history}, K {config.subcarriers}, widths {widths}, {users} x {antennas} links"
+    sizes = f"T {config.history}, K {config.subcarriers}, widths {widths}"
+    return f"{preset}, {sizes}, {users} x {antennas} links"
 
 
 def own_shape(preset: str, config: Config, users: int, antennas: int) -> Suite:

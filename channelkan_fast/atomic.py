@@ -11,7 +11,7 @@ from .errors import InputError
 
 @contextmanager
 def atomic_output(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yields a scratch path with the same suffix; it replaces `path` only if the block ends well."""
+    """Yields a scratch path with the same suffix, which replaces `path` if the block ends well."""
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise InputError(f"can't write {path}: the folder {target.parent} doesn't exist")

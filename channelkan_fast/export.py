@@ -47,7 +47,7 @@ def to_onnx(model: ChannelKAN, fixed: tuple[int, int] | None = None) -> bytes:
 
 
 def export(model: ChannelKAN, path: PathLike) -> float:
-    """Writes `model` as ONNX once ONNX Runtime agrees with the reference; returns their difference."""
+    """Writes `model` as ONNX if ONNX Runtime agrees with the reference; returns the error."""
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise BackendError(f"export needs the onnx extra: pip install {' '.join(missing)}")
     onnxruntime = import_onnxruntime()

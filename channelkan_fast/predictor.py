@@ -98,8 +98,8 @@ class Predictor:
         with self._stream_lock:
             if self._snapshots and snapshot.shape != self._snapshot_shape:
                 raise InputError(
-                    f"the snapshot has the shape {tuple(snapshot.shape)}, but the stream began with "
-                    f"{tuple(self._snapshot_shape)}: call reset() to start another"
+                    f"the snapshot has the shape {tuple(snapshot.shape)}, but the stream began "
+                    f"with {tuple(self._snapshot_shape)}: call reset() to start another"
                 )
             self._window = engine.slide(self._window, engine.adopt(snapshot))
             self._snapshot_shape = snapshot.shape

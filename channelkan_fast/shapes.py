@@ -19,7 +19,8 @@ def _check(name: str, array: Any, axes: dict[str, tuple[int | None, int]]) -> No
     for size, (axis, (required, most)) in zip(shape[-len(axes) :], axes.items(), strict=True):
         if not (1 <= size <= most if required is None else size == required):
             raise InputError(
-                f"the {name} has {size} {axis}, and the model takes {required or f'1 to {most:,}'}: "
+                f"the {name} has {size} {axis}, and the model takes "
+                f"{required or f'1 to {most:,}'}: "
                 f"its shape {tuple(shape)} is read as [..., {', '.join(axes)}]"
             )
 

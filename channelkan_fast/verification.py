@@ -1,4 +1,4 @@
-"""Comparing a fast result with the float64 reference: for `check`, `export`, tests and benchmarks."""
+"""Comparing a fast result with the float64 reference."""
 
 import copy
 from collections.abc import Sequence

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ def test_matches_the_reference(target, name):
 @pytest.mark.parametrize(("users", "antennas"), [(1, 1), (5, 32), (67, 3)])
 @pytest.mark.parametrize("threads", [1, 3])
 def test_any_split_over_groups_and_threads(name, users, antennas, threads, request):
-    request.addfinalizer(lambda before=torch.get_num_threads(): torch.set_num_threads(before))
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(threads)
     model = random_model(CONFIGS[name])
     history = torch.randn(

@@ -24,7 +24,7 @@ class Engine(Protocol):
         """A caller's complex array as this engine's kind, without a copy where it can be."""
 
     def slide(self, window: Any | None, snapshot: Any) -> Any:
-        """`window` `[..., A, T, K]` (None at first) moved on by an adopted snapshot `[..., A, K]`."""
+        """A stream's window (None at first), moved on by an adopted snapshot `[..., A, K]`."""
 
     def predict(self, history: Any) -> Any:
         """A new array `[..., A, P, K]` from an adopted history or a window."""

@@ -17,7 +17,7 @@ _fused = register(
 
 
 def ar_forecast(history: Tensor, horizon: int, *, backend: str = "auto") -> Tensor:
-    """Forecasts complex `[..., A, horizon, K]` from `[..., A, T, K]`, with no weights or gradient."""
+    """Forecasts complex `[..., A, horizon, K]` from `[..., A, T, K]`. It passes no gradient."""
     check_history(history)
     horizon = limits.checked_size("horizon", horizon, limits.MAX_HORIZON)
     order = forecast_order(history.shape[-2], horizon)

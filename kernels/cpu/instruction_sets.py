@@ -36,7 +36,7 @@ def isa() -> str:
 
 @contextmanager
 def use_isa(name: str) -> Iterator[None]:
-    """Switches the whole process to an instruction set. A predictor keeps the one it was made on."""
+    """Switches the process to an instruction set. A predictor keeps the one it was made on."""
     global _chosen
     _load(name)
     before, _chosen = _chosen, name

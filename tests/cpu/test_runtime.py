@@ -68,7 +68,8 @@ def test_working_memory_does_not_grow_with_the_batch():
     code = """
         import re, numpy as np, torch, channelkan_fast as ck
         torch.set_num_threads(2)
-        peak = lambda: 1024 * int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
+        status = lambda: open("/proc/self/status").read()
+        peak = lambda: 1024 * int(re.search(r"VmHWM:\\s+(\\d+)", status())[1])
         predictor = ck.Predictor(ck.ChannelKAN(ck.Config(fusion="dense")))
         history = np.ones((256, 32, 16, 48), np.complex64)
         predictor(history[:24])
