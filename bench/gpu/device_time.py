@@ -23,10 +23,10 @@ REPEATS = 10
 
 
 def replayed(work: Callable[[], Any], device: str, repeats: int = REPEATS) -> Callable[[int], Any]:
-    """A run that does `work` `repeats` times, from a CUDA graph. A rehearsal just calls it once."""
-    if device == "cpu":
-        return lambda call: work()
+    """A run that does `work` `repeats` times, from a CUDA graph. A rehearsal's does nothing."""
     work()
+    if device == "cpu":
+        return lambda call: None
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         for _ in range(repeats):
@@ -42,9 +42,7 @@ def microseconds(
     runs: Mapping[str, Callable[[int], Any]], turn: Turn, repeats: int = REPEATS
 ) -> dict[str, float]:
     """Waits for the turn, then gives the median time of each run's work."""
-    timings = turn.race(runs)
-    count = 1 if turn.device == "cpu" else repeats
-    return {name: 1e3 * each.p50_ms / count for name, each in timings.items()}
+    return {name: 1e3 * each.p50_ms / repeats for name, each in turn.race(runs).items()}
 
 
 def bandwidth(links: int, turn: Turn) -> dict[str, Any]:

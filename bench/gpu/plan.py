@@ -27,7 +27,7 @@ def full() -> dict[str, Job]:
             jobs[f"{preset}, {links:,} links, training step"] = timed(make)
     jobs["bandwidth"] = partial(device_time.bandwidth, 2**17)
     jobs["one user, on the device"] = partial(device_time.one_user, suites.PRESETS, suites.PORTS)
-    jobs |= {f"sweep: {row}": partial(sweep.sweep, row, 4096) for row in sweep.SWEEPS}
+    jobs |= {f"sweep: {row}": partial(sweep.sweep, row, 4096, None) for row in sweep.SWEEPS}
     for suite in ("ops", "streaming", "linear"):
         jobs |= {row: timed(make) for row, make in rows(suite).items()}
     for links in (1024, 32768):
@@ -49,4 +49,4 @@ def rehearsal() -> dict[str, Job]:
     }
     jobs["bandwidth"] = partial(device_time.bandwidth, 8)
     jobs["one user, on the device"] = partial(device_time.one_user, {"small": small}, 1)
-    return jobs | {f"sweep: {row}": partial(sweep.sweep, row, 1) for row in sweep.SWEEPS}
+    return jobs | {f"sweep: {row}": partial(sweep.sweep, row, 1, 1) for row in sweep.SWEEPS}

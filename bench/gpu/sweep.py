@@ -103,12 +103,12 @@ SWEEPS: dict[str, tuple[str, Callable[[int, str], Work], list[dict[str, int]]]] 
 }
 
 
-def sweep(row: str, links: int, turn: Turn) -> dict[str, Any]:
+def sweep(row: str, links: int, most_changes: int | None, turn: Turn) -> dict[str, Any]:
     """`links` must be too many for the predictor's own graphs, which would hide the changes."""
     entry, make, changes = SWEEPS[row]
     work = make(links, turn.device)
     expected, runs, refused = work(), {"default": replayed(work, turn.device)}, {}
-    for change in changes:
+    for change in changes[:most_changes]:
         name = ", ".join(f"{option} {value}" for option, value in change.items())
         changed = partial(_with_change, entry, change, work)
         try:

@@ -9,7 +9,7 @@ import triton
 from torch import Tensor
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
-HOPPER = 9
+HOPPER, WITH_TENSOR_MEMORY = 9, (10, 11)  # generations
 
 # Autotuning needs a driver and reruns kernels, so the choices are fixed here, for Hopper.
 # `python -m bench.gpu` times others. Upper-case entries are tile sizes; the rest, Triton's options.
@@ -50,8 +50,8 @@ def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *args: Any, **opti
     with _INTERPRETER_LOCK if INTERPRETED else torch.cuda.device_of(first):
         if (chip := generation()) != HOPPER:
             options["maxnreg"] = 255  # or ptxas spills a little to reach the next step of occupancy
-        if chip in (10, 11):
-            options["num_stages"] = 1  # prefetching chains of products overflows the tensor memory
+        if chip in WITH_TENSOR_MEMORY:
+            options["num_stages"] = 1  # prefetching chains of products fills that memory
         kernel[grid](first, *args, enable_fp_fusion=True, **options)
 
 

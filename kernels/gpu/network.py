@@ -16,7 +16,7 @@ from torch import Tensor
 
 from .branch import WIDEST, branch_tile, locate, tile_at, tiles_per_link
 from .convolution import SPAN, pack_convolutions, padded, widths_of
-from .launch import FULL_GRID, TUNING, cdiv, launch, scratch, tuned
+from .launch import FULL_GRID, TUNING, WITH_TENSOR_MEMORY, cdiv, generation, launch, scratch, tuned
 from .numerics import norm
 from .partial_sums import count_shares, sum_partials
 from .pieces import EXACT, load_pieces, multiply, pack, split, store_pieces
@@ -196,6 +196,8 @@ class Network:
         _, links, inputs = features.shape
         outputs, (block, options) = math.prod(shape[1:]), tuned("dense_fusion")
         depth = 64 if self.pieces == 1 else 32
+        if self.pieces > 1 and generation() in WITH_TENSOR_MEMORY:
+            block, options["num_warps"] = 64, 4  # each of six products takes its own columns
         # A small batch splits the inputs between programs, so that it still fills the chip.
         tiles = cdiv(links, block) * cdiv(outputs, block)
         partials = scratch(features, count_shares(inputs // 128, tiles, FULL_GRID // 4), *shape)

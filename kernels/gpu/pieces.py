@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, disable-error-code="assignment"
 """Matrix products on the tensor cores, at the precision of fp32 or of bf16.
 
 An fp32 number is the exact sum of three bf16 *pieces*. Six products of pieces give an fp32 product

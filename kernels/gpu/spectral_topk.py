@@ -56,10 +56,20 @@ def _table_kernel(mix, table, STEPS: tl.constexpr, SLOTS: tl.constexpr):
 
 
 @triton.jit
-def _matrix(table, plane, SLOTS: tl.constexpr, PIECES: tl.constexpr, TRANSPOSED: tl.constexpr):
+def _times_matrix(pieces, table, plane, TRANSPOSED: tl.constexpr):
+    """The product of `pieces` and as many pieces of one of the table's matrices."""
+    SLOTS: tl.constexpr = pieces[0].shape[1]
+    SIZE: tl.constexpr = SLOTS * SLOTS
     row, column = tl.arange(0, SLOTS)[:, None], tl.arange(0, SLOTS)[None, :]
     at = column * SLOTS + row if TRANSPOSED else row * SLOTS + column
-    return load_pieces(table + plane * EXACT * SLOTS * SLOTS + at, SLOTS * SLOTS, None, PIECES)
+    matrix = table + plane * EXACT * SIZE + at
+    if SLOTS <= 64:
+        total = multiply(pieces, load_pieces(matrix, SIZE, None, len(pieces)))
+    else:  # shared memory holds one piece at a time
+        total = tl.zeros(pieces[0].shape, tl.float32)
+        for index in range(len(pieces)):
+            total += multiply(pieces, (tl.load(matrix + index * SIZE),))
+    return total
 
 
 @triton.constexpr_function
@@ -76,7 +86,7 @@ def ranked_spectrum(x, table, STEPS: tl.constexpr, KEEP: tl.constexpr):
     ROWS: tl.constexpr = x.shape[0]
     SLOTS: tl.constexpr = x.shape[1]
     RANKS: tl.constexpr = _ranks_needed(KEEP, STEPS)
-    spectrum = multiply(split(x, EXACT), _matrix(table, 0, SLOTS, EXACT, False))
+    spectrum = _times_matrix(split(x, EXACT), table, 0, False)
 
     # An exact scaling keeps the squares in range, and ties as they are.
     scaled = spectrum * inverse_power_of_two(tl.max(tl.abs(spectrum), 1, keep_dims=True))
@@ -104,15 +114,17 @@ def mix_scales(spectrum, rank, table, KEEP: tl.constexpr, PIECES: tl.constexpr):
     total = tl.zeros(spectrum.shape, tl.float32)
     for scale in range(len(KEEP)):
         kept = split(tl.where(rank < pick(KEEP, scale), spectrum, 0.0), PIECES)
-        total += multiply(kept, _matrix(table, 1 + scale, spectrum.shape[1], PIECES, False))
+        total += _times_matrix(kept, table, 1 + scale, False)
     return total
 
 
 @triton.jit
-def _tile_of(tile, count, columns, STEPS: tl.constexpr, ROWS: tl.constexpr, SLOTS: tl.constexpr):
+def _tile_of(
+    tile, count, first_step, columns, STEPS: tl.constexpr, ROWS: tl.constexpr, SLOTS: tl.constexpr
+):
     """Offsets and mask of `ROWS` of the `count` columns, counted through the whole batch."""
     index = tl.cast(tile, tl.int64) * ROWS + tl.arange(0, ROWS)
-    step = tl.arange(0, SLOTS)[None, :]
+    step = tl.arange(0, SLOTS)[None, :] + first_step
     first = index // columns * STEPS * columns + index % columns
     return first[:, None] + step.to(tl.int64) * columns, (index < count)[:, None] & (step < STEPS)
 
@@ -122,50 +134,54 @@ def _spectral_kernel(
     x, table, z, count, COLUMNS: tl.constexpr,
     STEPS: tl.constexpr, KEEP: tl.constexpr, ROWS: tl.constexpr, SLOTS: tl.constexpr,
 ):  # fmt: skip
-    at, live = _tile_of(tl.program_id(0), count, COLUMNS, STEPS, ROWS, SLOTS)
+    at, live = _tile_of(tl.program_id(0), count, 0, COLUMNS, STEPS, ROWS, SLOTS)
     spectrum, rank = ranked_spectrum(tl.load(x + at, live, 0.0).to(tl.float32), table, STEPS, KEEP)
     tl.store(z + at, mix_scales(spectrum, rank, table, KEEP, EXACT), live)
 
 
 @triton.jit
 def _input_gradient(grad, rank, table, KEEP: tl.constexpr):
-    SLOTS: tl.constexpr = rank.shape[1]
     total = tl.zeros(rank.shape, tl.float32)
     for scale in range(len(KEEP)):
-        unmixed = multiply(grad, _matrix(table, 1 + scale, SLOTS, EXACT, True))
+        unmixed = _times_matrix(grad, table, 1 + scale, True)
         total += tl.where(rank < pick(KEEP, scale), unmixed, 0.0)
-    return multiply(split(total, EXACT), _matrix(table, 0, SLOTS, EXACT, True))
+    return _times_matrix(split(total, EXACT), table, 0, True)
 
 
 @triton.jit
 def _spectral_backward_kernel(
     grad, x, table, x_grad, z, partials, count, COLUMNS: tl.constexpr,
     STEPS: tl.constexpr, KEEP: tl.constexpr, ROWS: tl.constexpr, SLOTS: tl.constexpr,
-    GROUP: tl.constexpr,
+    GROUP: tl.constexpr, PART: tl.constexpr,
 ):  # fmt: skip
-    """A program sums the gradient of `GROUP` scales over its share of the tiles."""
+    """A program sums, over its share of the tiles, `PART` rows of `GROUP` scales' gradients."""
     share, group = tl.program_id(0), tl.program_id(1)
+    first_step = tl.program_id(2) * PART if PART < SLOTS else 0
     scale = group * GROUP + tl.arange(0, GROUP)
     keep = pick(KEEP, scale[None, :, None]) + tl.zeros((1, GROUP, 1), tl.int32)
-    sums = tl.zeros((GROUP * SLOTS, SLOTS), tl.float32)
+    sums = tl.zeros((GROUP * SLOTS, PART), tl.float32)
     for tile in range(share, tl.cdiv(count, ROWS), tl.num_programs(0)):
-        at, live = _tile_of(tile, count, COLUMNS, STEPS, ROWS, SLOTS)
+        at, live = _tile_of(tile, count, 0, COLUMNS, STEPS, ROWS, SLOTS)
         g = split(tl.load(grad + at, live, 0.0).to(tl.float32), EXACT)
+        part = g
+        if PART < SLOTS:
+            at_part, part_live = _tile_of(tile, count, first_step, COLUMNS, STEPS, ROWS, PART)
+            part = split(tl.load(grad + at_part, part_live, 0.0).to(tl.float32), EXACT)
         values = tl.load(x + at, live, 0.0).to(tl.float32)
         spectrum, rank = ranked_spectrum(values, table, STEPS, KEEP)
         kept = tl.where(rank[:, None, :] < keep, spectrum[:, None, :], 0.0)
-        sums += multiply(transposed(split(tl.reshape(kept, (ROWS, GROUP * SLOTS)), EXACT)), g)
-        if group == 0:
+        sums += multiply(transposed(split(tl.reshape(kept, (ROWS, GROUP * SLOTS)), EXACT)), part)
+        if group + first_step == 0:
             if x_grad is not None:
                 tl.store(x_grad + at, _input_gradient(g, rank, table, KEEP), live)
             if z is not None:
                 tl.store(z + at, mix_scales(spectrum, rank, table, KEEP, EXACT), live)
 
     # That is the gradient of the folded matrices; the inverse DFT takes it back to `mix`.
-    sums = tl.permute(tl.reshape(sums, (GROUP, SLOTS, SLOTS)), (0, 2, 1))
-    by_slot = split(tl.reshape(sums, (GROUP * SLOTS, SLOTS)), EXACT)
-    row = tl.arange(0, GROUP * SLOTS)[:, None]
-    row_scale, row_step = group * GROUP + row // SLOTS, row % SLOTS
+    sums = tl.permute(tl.reshape(sums, (GROUP, SLOTS, PART)), (0, 2, 1))
+    by_slot = split(tl.reshape(sums, (GROUP * PART, SLOTS)), EXACT)
+    row = tl.arange(0, GROUP * PART)[:, None]
+    row_scale, row_step = group * GROUP + row // PART, row % PART + first_step
     partials += ((share * len(KEEP) + row_scale) * STEPS + row_step) * STEPS
     for start in range(0, SLOTS, 16):
         step = start + tl.arange(0, 16)[None, :]
@@ -213,12 +229,13 @@ def spectral_gradients(
     """Partial sums for the gradient of `mix`. Fills the output `z` and `x_grad`, if given."""
     table = spectral_table(mix)
     tiles, sizes, options = _tiling(x, table, keep)
-    group = block_for(len(keep), most=max(1, 64 // table.shape[-1]))
-    groups = cdiv(len(keep), group)
-    partials = scratch(x, count_shares(tiles, groups), *mix.shape)
+    slots = table.shape[-1]
+    group, part = block_for(len(keep), most=max(1, 64 // slots)), slots if slots <= 64 else 32
+    groups, parts = cdiv(len(keep), group), slots // part
+    partials = scratch(x, count_shares(tiles, groups * parts), *mix.shape)
     launch(
-        _spectral_backward_kernel, (len(partials), groups),
-        grad, x, table, x_grad, z, partials, *sizes, group, **options,
+        _spectral_backward_kernel, (len(partials), groups, parts),
+        grad, x, table, x_grad, z, partials, *sizes, group, part, **options,
     )  # fmt: skip
     return partials
 

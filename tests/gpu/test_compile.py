@@ -119,7 +119,7 @@ def test_sizes_of_one():
     [
         (89, lambda: forward_and_backward(branch_call(2, 5, 7, (70,), ()))),
         (89, lambda: forward_and_backward(spectral_call((128, 3), (5, 70)))),
-        (120, lambda: predict(Config(31, 5, 73, channels=(50,), degree=2), leading=(3,))),
+        (120, lambda: predict(Config(31, 5, 73, channels=(50,), degree=1, prior=False))),
     ],
     ids=["wide-layers", "longest-history", "largest-fused-tile"],
 )

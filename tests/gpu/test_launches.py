@@ -101,10 +101,11 @@ def test_gradients_across_tile_edges(length):
     [
         lambda: kan_call(70, (300,)),
         lambda: spectral_call((7, 4, 30), (1, 2, 3, 1, 2)),
+        lambda: spectral_call((70, 20), (3,)),
         lambda: linear_call((300,), 3, 2, 2),
         lambda: branch_call(5, 2, 60, ()),
     ],
-    ids=["chebyshev_kan", "spectral_topk", "chebyshev_linear", "branch"],
+    ids=["chebyshev_kan", "spectral_topk", "long-columns", "chebyshev_linear", "branch"],
 )
 def test_weight_gradients_are_summed_over_shares_and_repeat(make):
     call = make()
