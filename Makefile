@@ -34,12 +34,14 @@ lint: $(VENV)/installed-dev
 bench: $(VENV)/installed-dev
 	$(BIN)/python -m bench
 
-# Builds the native modules with AddressSanitizer and UBSan, and drives their bindings.
+# Builds a copy of the package with AddressSanitizer and UBSan, and drives its bindings.
 sanitize: $(VENV)/installed-dev
-	CMAKE_ARGS=-DSANITIZE=ON $(BIN)/python setup.py -q build --build-base build/asan --build-lib build/asan/lib
-	cd build/asan/lib && ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=. \
+	CMAKE_ARGS=-DSANITIZE=ON CHANNELKAN_EXTRA_ISAS=emulated \
+	  $(BIN)/python setup.py -q build --build-base build/asan --build-lib build/asan/lib
+	rm -rf build/asan/lib/tests && cp -r tests pyproject.toml build/asan/lib
+	cd build/asan/lib && ASAN_OPTIONS=detect_leaks=0 OMP_WAIT_POLICY=passive \
 	  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	  $(abspath $(BIN))/python -m pytest -q -s -o pythonpath="$$PWD $(CURDIR)" $(CURDIR)/tests/cpu/test_bindings.py
+	  $(abspath $(BIN))/python -m pytest -q -s tests/cpu/test_bindings.py
 
 # Builds an sdist and a wheel from it, then installs and runs the wheel outside the checkout.
 package-check: $(VENV)/installed-dev

@@ -4,11 +4,10 @@
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
-#include <sys/mman.h>
 
 #include <string>
 
-#include "vector.h"
+#include "memory.h"
 
 namespace CHANNELKAN_NAMESPACE {
 
@@ -19,17 +18,6 @@ constexpr Index kAny = -1;
 
 inline void require(bool condition, const char* subject, const char* complaint) {
   if (!condition) throw py::value_error(std::string(subject) + " " + complaint);
-}
-
-// From 32 MB on, malloc maps an output afresh for each call, and faulting it in 4 KB at a time is
-// slow. This is only advice: nothing depends on whether it is taken.
-inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHugePage = 2 << 20;
-  const uintptr_t start = reinterpret_cast<uintptr_t>(data);
-  const uintptr_t first = (start + kHugePage - 1) & -kHugePage, last = (start + bytes) & -kHugePage;
-  if (bytes >= 16 * kHugePage) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
-#endif
 }
 
 // The floats of an array of that shape and element type.

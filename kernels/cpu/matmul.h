@@ -73,7 +73,8 @@ struct Bf16Pairs {
 
 // One register tile. A `Ragged` tile is one vector wide and touches only `columns` lanes.
 template <class Product, int Height, int Width, bool Ragged>
-void multiply_tile(Left a, Right b, Rows c, Index depth, Index columns, bool accumulate) {
+void multiply_tile(Left a, Right b, ConstRows ahead, Rows c, Index depth, Index columns,
+                   bool accumulate) {
   const Index count = Ragged ? columns : kLanes;
   Vec sum[Height][Width] = {};
   // `c` is touched only at the end, by when it has arrived from wherever it was.
@@ -81,6 +82,7 @@ void multiply_tile(Left a, Right b, Rows c, Index depth, Index columns, bool acc
   _Pragma("GCC unroll 2") for (Index d = 0; d < depth; ++d) {
     const float* left = a.data + d * a.depth_stride;
     const float* right = b.data + d * b.depth_stride;
+    __builtin_prefetch(ahead[d], 0, 2);
     Vec row[Width];
     UNROLL for (int v = 0; v < Width; ++v) {
       row[v] = load(right + v / 2 * b.panel_stride + v % 2 * kLanes, count);
@@ -103,13 +105,15 @@ void multiply_tile(Left a, Right b, Rows c, Index depth, Index columns, bool acc
 template <class Product, int Width, bool Ragged = false>
 INLINE void multiply_strip(Left a, Right b, Rows c, Index rows, Index depth, Index columns,
                            bool accumulate) {
-  for (Index row = 0; row < rows;) {
-    // Fewer than four rows can't hide the latency of a multiply-add: split 7 to 9 rows evenly.
-    const Index rest = rows - row;
-    const Index height = rest <= kTileRows ? rest : rest < 10 ? (rest + 1) / 2 : kTileRows;
+  // The rows are split evenly, since a short tile can't hide the latency of a multiply-add.
+  const Index tiles = ceil_div(rows, kTileRows), pace = ceil_div(kPanel, tiles);
+  for (Index tile = 0, row = 0; tile < tiles; ++tile) {
+    const Index height = rows / tiles + (tile < rows % tiles);
+    // Each tile fetches its share of the next panel, which may lie in memory, as it goes.
+    const ConstRows ahead{b.data + b.panel_stride + tile * depth * pace, pace};
     [&]<int... H>(std::integer_sequence<int, H...>) {
       ((height == H + 1 ? multiply_tile<Product, H + 1, Width, Ragged>(
-                              a.from(row, 0), b, c.from(row), depth, columns, accumulate)
+                              a.from(row, 0), b, ahead, c.from(row), depth, columns, accumulate)
                         : void()),
        ...);
     }(std::make_integer_sequence<int, kTileRows>{});
@@ -124,8 +128,8 @@ void multiply(Left a, Right b, Rows c, Index rows, Index depth, Index columns,
   Index done = 0;
   if (rows == 1)  // several panels at once, so that enough loads are in flight
     for (; done + 4 * kPanel <= columns; done += 4 * kPanel)
-      multiply_tile<Product, 1, 8, false>(a, b.from(0, done), c.from(0, done), depth, 0,
-                                          accumulate);
+      multiply_tile<Product, 1, 8, false>(a, b.from(0, done), {b.data, 0}, c.from(0, done), depth,
+                                          0, accumulate);
   for (Index d = 0; d < depth; d += kDepthBlock, accumulate = true) {
     const Index block = std::min(kDepthBlock, depth - d);
     for (Index column = done; column < columns;) {

@@ -1,6 +1,8 @@
 // Aligned storage: owned buffers, and scratch space that each thread keeps between calls.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <memory>
 #include <new>
 #include <vector>
@@ -9,12 +11,25 @@
 
 namespace CHANNELKAN_NAMESPACE {
 
+// For arrays of 32 MB and more, which malloc maps afresh each time and which overrun the TLB.
+// Smaller ones are faster without. This is only advice: nothing depends on whether it is taken.
+inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(data);
+  const uintptr_t first = (start + kHugePage - 1) & -kHugePage, last = (start + bytes) & -kHugePage;
+  if (bytes >= 16 * kHugePage) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+#endif
+}
+
 // Uninitialised floats that start on a cache line.
 class Buffer {
  public:
   Buffer() = default;
   explicit Buffer(Index size)
-      : data_(static_cast<float*>(::operator new(size * sizeof(float), kAlignment))), size_(size) {}
+      : data_(static_cast<float*>(::operator new(size * sizeof(float), kAlignment))), size_(size) {
+    prefer_huge_pages(data(), size * sizeof(float));
+  }
 
   static Buffer zeros(Index size) {
     Buffer buffer(size);
