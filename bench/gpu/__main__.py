@@ -98,10 +98,10 @@ def main(
     tests += ["tests/gpu"] if rehearse else [*TRITON_TESTS, "tests/cli/test_check.py"]
     if re.search(only, "tests"):
         note("tests", _run_python(tests, start + TESTS_SHARE * limit))
-    rows = plan.rehearsal() if rehearse else plan.full()
-    rows = {name: job for name, job in rows.items() if re.search(only, name)}
-    for name, result in jobs.run_jobs(rows, device, seconds, at_once, start + limit):
-        note(name, result)
+    for stage in plan.rehearsal() if rehearse else plan.full():
+        rows = {name: job for name, job in stage.items() if re.search(only, name)}
+        for name, result in jobs.run_jobs(rows, device, seconds, at_once, start + limit):
+            note(name, result)
 
     if not results:
         raise typer.BadParameter(f"no row's name matches {only!r}")

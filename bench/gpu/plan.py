@@ -1,5 +1,6 @@
-"""What `make gpu-check` measures, the most wanted first."""
+"""What `make gpu-check` measures, in stages. A stage's rows take about as long to compile."""
 
+from collections.abc import Callable
 from functools import partial
 
 from channelkan_fast import Config
@@ -8,35 +9,34 @@ from .. import cases, suites
 from . import contests, cupy_peer, device_time, sweep
 from .jobs import Job
 
-PRECISIONS = ("fp32", "bf16")
+
+def _timed(make: Callable[[cases.Setting], cases.Contest], precision: str = "fp32") -> Job:
+    return partial(contests.timed, make, precision, ("eager", "torch.compile"))
 
 
-def full() -> dict[str, Job]:
-    def timed(make: partial[cases.Contest], precision: str = "fp32") -> Job:
-        return partial(contests.timed, make, precision, ("eager", "torch.compile"))
-
-    def rows(suite: str) -> dict[str, partial[cases.Contest]]:
-        return {row: partial(make) for row, make in suites.SUITES[suite]("cuda").items()}
-
-    jobs: dict[str, Job] = {}
-    for precision in PRECISIONS:
-        jobs |= {f"{row}, {precision}": timed(m, precision) for row, m in rows("inference").items()}
+def full() -> list[dict[str, Job]]:
+    ours: dict[str, Job] = {
+        "bandwidth": partial(device_time.bandwidth, 2**17),
+        "one user, on the device": partial(device_time.one_user, suites.PRESETS, suites.PORTS),
+        **{f"sweep: {row}": partial(sweep.sweep, row, 4096, None) for row in sweep.SWEEPS},
+    }
+    models = {
+        f"{row}, {precision}": _timed(make, precision)
+        for precision in ("fp32", "bf16")
+        for row, make in suites.inference("cuda").items()
+    }
     for preset, config in suites.PRESETS.items():
         for links in (256, 4096):
-            make = partial(contests.graphed_training, config, links // suites.PORTS, suites.PORTS)
-            jobs[f"{preset}, {links:,} links, training step"] = timed(make)
-    jobs["bandwidth"] = partial(device_time.bandwidth, 2**17)
-    jobs["one user, on the device"] = partial(device_time.one_user, suites.PRESETS, suites.PORTS)
-    jobs |= {f"sweep: {row}": partial(sweep.sweep, row, 4096, None) for row in sweep.SWEEPS}
-    for suite in ("ops", "streaming", "linear"):
-        jobs |= {row: timed(make) for row, make in rows(suite).items()}
+            step = partial(contests.graphed_training, config, links // suites.PORTS, suites.PORTS)
+            models[f"{preset}, {links:,} links, training step"] = _timed(step)
+    ops = suites.ops("cuda") | suites.linear("cuda")
     for links in (1024, 32768):
-        make = partial(cupy_peer.chebyshev_kan, suites.PRESETS["array"], links)
-        jobs[f"chebyshev_kan, {links:,} links, forward"] = timed(make)
-    return jobs
+        with_cupy = partial(cupy_peer.chebyshev_kan, suites.PRESETS["array"], links)
+        ops[f"chebyshev_kan, {links:,} links, forward"] = with_cupy
+    return [ours, models, {row: _timed(make) for row, make in ops.items()}]
 
 
-def rehearsal() -> dict[str, Job]:
+def rehearsal() -> list[dict[str, Job]]:
     """Each kind of job, at sizes that the interpreter can bear, against eager alone."""
     small = Config(6, 2, 4, channels=(5,))
     makers = {
@@ -44,9 +44,12 @@ def rehearsal() -> dict[str, Job]:
         "training step": partial(contests.graphed_training, small, 1, 2),
         "chebyshev_kan": partial(cupy_peer.chebyshev_kan, small, 2),
     }
-    jobs: dict[str, Job] = {
-        row: partial(contests.timed, make, "fp32", ("eager",)) for row, make in makers.items()
+    ours: dict[str, Job] = {
+        "bandwidth": partial(device_time.bandwidth, 8),
+        "one user, on the device": partial(device_time.one_user, {"small": small}, 1),
+        **{f"sweep: {row}": partial(sweep.sweep, row, 1, 1) for row in sweep.SWEEPS},
     }
-    jobs["bandwidth"] = partial(device_time.bandwidth, 8)
-    jobs["one user, on the device"] = partial(device_time.one_user, {"small": small}, 1)
-    return jobs | {f"sweep: {row}": partial(sweep.sweep, row, 1, 1) for row in sweep.SWEEPS}
+    return [
+        ours,
+        {row: partial(contests.timed, m, "fp32", ("eager",)) for row, m in makers.items()},
+    ]
