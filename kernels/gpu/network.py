@@ -80,7 +80,8 @@ def _network_kernel(
         ahead = tl.arange(0, future.shape[0])[:, None]
         at, live = ahead * 2 * K + pair, (ahead < HORIZON) & (pair >= 2 * low) & (pair < 2 * high)
         if PRIOR:
-            future += tl.load(window + (STEPS - HORIZON) * 2 * K + at, live & (domain == 1), 0.0)
+            forecast = window + (STEPS - HORIZON) * 2 * K + at
+            future += tl.load(forecast, live & (ahead < domain * HORIZON), 0.0)  # for the taps only
         tl.store(output + domain * plane + link * HORIZON * 2 * K + at, future, live)
 
 
@@ -117,7 +118,7 @@ def _dense_fusion_kernel(
         a = load_pieces(features + link * INPUTS + inner[None, :], links * INPUTS, wanted, PIECES)
         b = load_pieces(weights + inner[:, None] * PITCH + output, SIZE, None, PIECES)
         total += multiply(a, b)
-    total += tl.load(bias + output, (output < OUTPUTS) & (share == 0), 0.0)
+    total += tl.load(bias + output, output < tl.where(share == 0, OUTPUTS, 0), 0.0)
     total *= tl.load(scales + link, link < links, 0.0)
     live = (link < links) & (output < OUTPUTS)
     tl.store(partials + (share * links + link) * OUTPUTS + output, total, live)
