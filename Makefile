@@ -3,27 +3,27 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := CMakeLists.txt setup.py $(wildcard kernels/cpu/*.h kernels/cpu/*.cpp)
-# The oldest Triton supported. `make test-tritons` also fetches the newest.
-OLD_TRITON := 3.6.0
+# A requirement, such as triton==3.6.0, to test on instead of the Triton that torch brings.
+TRITON ?=
 # Two test processes on two cores: idle OpenMP threads must sleep, not spin.
-PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2 --dist worksteal
+PYTEST := $(if $(TRITON),PYTHONPATH=$(CURDIR)/build/triton) \
+  OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
-.PHONY: demo test test-tritons lint sanitize package-check cross-compile bench gpu-check
+.PHONY: demo test test-triton other-triton lint sanitize package-check cross-compile bench gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/channelkan demo
 
-test: $(VENV)/installed-dev
-	$(PYTEST)
+test: $(VENV)/installed-dev $(if $(TRITON),other-triton)
+	$(PYTEST) $(SELECTION)
 	TRITON_INTERPRET=0 $(PYTEST) -m compile
 
-test-tritons: $(VENV)/installed-dev
-	$(BIN)/pip install -q --no-deps --upgrade --target build/triton-old triton==$(OLD_TRITON)
-	$(BIN)/pip install -q --no-deps --upgrade --target build/triton-new triton
-	for triton in build/triton-old build/triton-new; do \
-	  PYTHONPATH=$$triton $(PYTEST) -k "(triton or gpu) and not compiles_as_one_graph" && \
-	  PYTHONPATH=$$triton TRITON_INTERPRET=0 $(PYTEST) -m compile || exit 1; \
-	done
+# The Triton tests alone.
+test-triton: SELECTION := -k "triton or gpu"
+test-triton: test
+
+other-triton: $(VENV)/installed-dev
+	rm -rf build/triton && $(BIN)/pip install -q --no-deps --target build/triton "$(TRITON)"
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

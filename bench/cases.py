@@ -156,7 +156,8 @@ def training(
     targets = [
         torch.view_as_real(t) for t in _channels(config, users, antennas, config.horizon, device)
     ]
-    runs, forwards = {}, {}
+    runs: dict[str, Run] = {}
+    forwards: dict[str, Callable[[], Any]] = {}
 
     def enter(
         name: str, backend: str, wrap: Callable[[ck.ChannelKAN], Callable[[Tensor], Tensor]]

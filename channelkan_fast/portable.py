@@ -163,7 +163,7 @@ class PortableChannelKAN(nn.Module):
 
     def _arrange(self, model: ChannelKAN) -> dict[str, Tensor]:
         config, fusion = self.config, model.fusion
-        arranged = {}
+        arranged: dict[str, Tensor] = {}
         for index, domain in enumerate(config.domains):
             own = self._arrange_branch(getattr(model, domain))
             if fusion.bias is None:

@@ -84,7 +84,9 @@ class Predictor:
         self.config = plan.config
         self._engine = _make_engine(plan, self.device, self.backend)
         self._stream_lock = threading.Lock()
-        self.reset()
+        self._window: Any = None
+        self._snapshots = 0
+        self._snapshot_shape: tuple[int, ...] = ()
 
     def __call__(self, history: Any) -> Any:
         check_history(history, self.config.history, self.config.subcarriers)
@@ -111,6 +113,4 @@ class Predictor:
     def reset(self) -> None:
         """Forgets the snapshots that `step` has taken."""
         with self._stream_lock:
-            self._window: Any = None
-            self._snapshots: int = 0
-            self._snapshot_shape: tuple[int, ...] = ()
+            self._window, self._snapshots = None, 0

@@ -56,7 +56,7 @@ def random_model(config: Config, backend: str = "auto", seed: int = 0) -> Channe
         for name, weight in model.named_parameters():
             spread = weight.shape[-1] ** -0.5 if name == "fusion.weight" else 0.1
             if not (".convs." in name and name.endswith("weight")):
-                weight += spread * torch.randn_like(weight)
+                weight.add_(spread * torch.randn_like(weight))
     return model
 
 

@@ -49,7 +49,8 @@ class NativeEngine:
 
     def adopt(self, array: Any) -> np.ndarray:
         if isinstance(array, Tensor):
-            array = (array if array.dtype is torch.complex64 else array.cfloat()).numpy(force=True)
+            single = array if array.dtype is torch.complex64 else array.to(torch.complex64)
+            array = single.numpy(force=True)
         elif not isinstance(array, np.ndarray):
             kind = f"{type(array).__module__}.{type(array).__name__}"
             raise InputError(f"a CPU predictor takes NumPy arrays and tensors, not {kind}")
