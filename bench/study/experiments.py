@@ -20,10 +20,8 @@ from .runs import Record, Study
 
 def run_experiments(study: Study) -> Record:
     """Everything that the report shows, as plain data."""
-    budget, models = study.budget, {}
-    for kind in plan.COMPARED:
-        run = study.train(kind, kind, budget.steps, rate=study.best_rate(kind))
-        models[kind] = run | {"rate_trials": study.rate_trials(kind)}
+    budget = study.budget
+    models = {kind: _train_fairly(study, kind) for kind in plan.COMPARED}
     rate = study.best_rate("paper")
     models["paper-long"] = study.train("paper-long", "paper", budget.long_steps, rate=rate)
     for kind in ("wiener", "array"):
@@ -42,6 +40,16 @@ def run_experiments(study: Study) -> Record:
         "latency": study.once("latency", partial(_latency, study, list(models))),
         "cpu_minutes": study.cpu_minutes(),
     }
+
+
+def _train_fairly(study: Study, kind: str) -> Record:
+    """At the rate of its best trial; one rate lower if the whole run ends worse than that trial."""
+    trials, rate, steps = study.rate_trials(kind), study.best_rate(kind), study.budget.steps
+    run = study.train(kind, kind, steps, rate=rate)
+    lower = [other for other in plan.RATES if other < rate]
+    if lower and run["validation_loss"] > trials[rate]:
+        run = study.train(kind, kind, steps, suffix="-again", rate=max(lower))
+    return run | {"rate_trials": trials}
 
 
 def _ablate(study: Study, ablation: str, seed: int) -> Record:

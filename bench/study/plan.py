@@ -37,7 +37,7 @@ class Budget:
 
 
 BUDGETS = {
-    "cpu": Budget(steps=4_000, trial_steps=300, ablation_steps=2_000, long_steps=12_000),
+    "cpu": Budget(steps=4_000, trial_steps=300, ablation_steps=1_500, long_steps=12_000),
     "full": Budget(
         steps=200_000, trial_steps=10_000, ablation_steps=200_000, long_steps=600_000, batch=256
     ),

@@ -61,9 +61,18 @@ class Study:
         return min(trials, key=trials.__getitem__)
 
     def train(
-        self, name: str, kind: str, steps: int, switches: Record | None = None, **settings: Any
+        self,
+        name: str,
+        kind: str,
+        steps: int,
+        switches: Record | None = None,
+        suffix: str = "",
+        **settings: Any,
     ) -> Record:
-        """Trains a preset or a baseline, as `channelkan train` does."""
+        """Trains a preset or a baseline, as `channelkan train` does.
+
+        A run with a `suffix` has its own record, and replaces the weights of `name`.
+        """
 
         def stage() -> Record:
             config = Config.preset("array" if kind == "array" else "paper", **(switches or {}))
@@ -78,7 +87,7 @@ class Study:
             size = sum(weight.numel() for weight in model.parameters())
             return {"recipe": asdict(recipe), "parameters": size, **asdict(outcome)}
 
-        return self.once(name, stage)
+        return self.once(name + suffix, stage)
 
     def forecaster(self, name: str) -> Forecaster:
         model = name if name in ("ar", "hold") else self._weights(name)

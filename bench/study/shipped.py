@@ -25,9 +25,11 @@ RESULTS = Path(__file__).parent / "results"
 
 # Rows, columns and polarisations: 4, 8, 16, 32 and 64 ports.
 PANELS = [(1, 2, 2), (2, 2, 2), (4, 4, 1), (4, 4, 2), (4, 8, 2)]
+# Training reaches a little past the speeds and SNRs that are checked: a fit is worst at its edges.
+TRAINED_SPEEDS = ",".join(map(str, [0, 0, 2, *range(5, 140, 5)]))
 CHECKED_SPEEDS = "0,3,10,30,60,90,120"
 CHECKED_SNRS = (0, 10, 18, 25, 35)
-CHECK_SEED = 1000  # far from those of the training files
+CHECK_SEED = 2000  # far from those of the training files
 
 app = typer.Typer(add_completion=False, no_args_is_help=True)
 
@@ -47,23 +49,32 @@ def describe(scenario: Scenario) -> str:
 
 @app.command()
 def train(
-    work: Annotated[Path, typer.Option(help="The folder for 4 GB of data.")] = Path(
+    work: Annotated[Path, typer.Option(help="The folder for 5 GB of data.")] = Path(
         "build/shipped"
     ),
     out: Path = WEIGHTS,
     users: Annotated[int, typer.Option(help="Users in each scenario.")] = 1000,
-    steps: int = 80_000,
+    steps: int = 40_000,
 ) -> None:
     """Simulate each scenario, then run `channelkan train` on them all. It resumes."""
     work.mkdir(parents=True, exist_ok=True)
-    files = []
-    for seed, scenario in enumerate(scenarios("0:120"), start=100):
-        files.append(work / f"{describe(scenario)}-ports-{users}-users.h5")
-        if not files[-1].exists():
-            simulate_to_file(files[-1], users, scenario, seed)
-    recipe = ["--snr", "0:35", "--loss", "db", "--steps", str(steps)]
-    command = [sys.executable, "-m", "channelkan_fast", "train", *files, *recipe, "--out", out]
-    raise typer.Exit(subprocess.run(command).returncode)
+    # Users and turns. `ar` is hardest to beat on large arrays, and the paper's set-up matters most.
+    mix = [(each, users, 2 if each.antennas >= 32 else 1) for each in scenarios(TRAINED_SPEEDS)]
+    mix.append((Scenario("10:120"), 4 * users, 12))
+    files: list[tuple[float, Path]] = []
+    for seed, (scenario, count, turns) in enumerate(mix, start=100):
+        path = work / f"{describe(scenario)}-ports-{count}-users.h5"
+        if not path.exists():
+            simulate_to_file(path, count, scenario, seed)
+        files += [((turn + seed / len(mix) % 1) / turns, path) for turn in range(turns)]
+    command = [sys.executable, "-m", "channelkan_fast", "train", "--loss", "db"]
+    command += [str(path) for _, path in sorted(files)]  # each file's turns spread evenly
+    first = work / f"first-{users}-users-{steps}-steps.safetensors"
+    if not first.exists():
+        subprocess.run([*command, "--snr=0:38", f"--steps={steps}", f"--out={first}"], check=True)
+    # Larger batches at a lower rate, for the small gains that are left at high SNR.
+    polish = ["--snr=0:42", "--batch=256", f"--steps={steps // 2}", f"--init={first}"]
+    subprocess.run([*command, *polish, f"--out={out}"], check=True)
 
 
 @app.command()

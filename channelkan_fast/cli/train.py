@@ -68,7 +68,8 @@ def train(
     model = load_model(init, backend) if init else None
     if model is not None:
         files = files.sized(model.config.history, model.config.horizon)
-    datasets = [open_dataset(path, files) for path in data]
+    opened = {path: open_dataset(path, files) for path in dict.fromkeys(data)}
+    datasets = [opened[path] for path in data]  # a file named twice gets two turns
     check_not_input(out, *(path for dataset in datasets for path in dataset.paths))
 
     sizes = {name: getattr(datasets[0], name) for name in SIZES}
@@ -89,7 +90,7 @@ def train(
     splits = [dataset.split(validation, seed) for dataset in datasets]
     with join(device) as processes:
         if processes.leads:
-            for dataset in datasets:
+            for dataset in opened.values():
                 notes.print(dataset.summary)
         outcome = training.train(model, splits, recipe, out, processes=processes, resume=resume)
     if processes.leads:
