@@ -30,8 +30,10 @@ def check_plot_path(path: Path) -> None:
 def figure_at(path: str | os.PathLike[str], width: float, height: float) -> Iterator[Figure]:
     """A figure, in inches, that is saved atomically when the block ends."""
     # File names become labels, and a `$` in one isn't mathematics.
-    style = {"text.parse_math": False, "text.usetex": False, "axes.grid": True, "grid.alpha": 0.3}
-    with matplotlib.rc_context(style), atomic_output(path) as scratch:
+    style = matplotlib.rc_context(
+        {"text.parse_math": False, "text.usetex": False, "axes.grid": True, "grid.alpha": 0.3}
+    )
+    with style, atomic_output(path) as scratch:
         figure = Figure((width, height), dpi=110, layout="constrained")
         yield figure
         figure.savefig(scratch)

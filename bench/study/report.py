@@ -78,7 +78,7 @@ def _markdown(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _draw_traces(traces: list[Record], path: Path) -> None:
-    styles = {
+    styles: dict[str, Record] = {
         "true": {"color": "black", "linewidth": 2.2},
         "hold": {"color": "grey", "linestyle": ":"},
     }

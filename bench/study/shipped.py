@@ -9,7 +9,7 @@ import subprocess
 import sys
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -23,6 +23,7 @@ ROOT = Path(__file__).parents[2]
 WEIGHTS = ROOT / "channelkan_fast" / "weights" / "uma-array.safetensors"
 RESULTS = Path(__file__).parent / "results"
 
+ANTENNAS: list[Literal["directional", "omni"]] = ["directional", "omni"]
 # Rows, columns and polarisations: 4, 8, 16, 32 and 64 ports.
 PANELS = [(1, 2, 2), (2, 2, 2), (4, 4, 1), (4, 4, 2), (4, 8, 2)]
 # Training reaches a little past the speeds and SNRs that are checked: a fit is worst at its edges.
@@ -37,9 +38,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True)
 def scenarios(speed: str) -> list[Scenario]:
     return [
         Scenario(speed, rows=rows, columns=columns, polarisations=ways, antenna=antenna, los=los)
-        for los, antenna, (rows, columns, ways) in product(
-            (False, True), ("directional", "omni"), PANELS
-        )
+        for los, antenna, (rows, columns, ways) in product((False, True), ANTENNAS, PANELS)
     ]
 
 

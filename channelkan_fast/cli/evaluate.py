@@ -4,7 +4,6 @@ import json
 import math
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -144,11 +143,10 @@ def _load(asked: list[str] | None, dataset: "Dataset", **engine: Any) -> list["F
     from ..checkpoint import SHIPPED_MODEL
 
     sizes = dataset.history, dataset.horizon, dataset.subcarriers
-    load = partial(load_predictor, **engine)
     loaded = {}
     for name in dict.fromkeys([*(asked or [SHIPPED_MODEL]), *UNTRAINED]):
         try:
-            loaded[name] = load(name, *sizes)
+            loaded[name] = load_predictor(name, *sizes, **engine)
         except ShapeMismatch as error:
             if asked and name in asked:
                 raise

@@ -1,5 +1,7 @@
 """One training step: the loss, its gradients and Adam, with no host synchronisation."""
 
+from collections.abc import Mapping
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -45,7 +47,7 @@ class Step:
 
     def state(self) -> dict[str, Tensor]:
         """Every tensor that a step changes, by name. They are the live ones, not copies."""
-        parts = {
+        parts: dict[str, Mapping[str, Tensor]] = {
             "weights": self.weights,
             "means": self.means,
             "squares": self.squares,
