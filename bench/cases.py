@@ -16,6 +16,7 @@ from channelkan_fast import portable, reference
 from channelkan_fast.verification import (
     MODEL_TOLERANCE,
     OP_TOLERANCE,
+    comparable_history,
     model_error,
     near_ties,
     random_model,
@@ -85,6 +86,12 @@ def _channels(
     return [torch.randn(shape, dtype=torch.complex64, device=device) for _ in range(INPUTS)]
 
 
+def _histories(config: ck.Config, users: int, antennas: int, device: str) -> list[Tensor]:
+    """The first is the one on which outputs are checked."""
+    checked = comparable_history(config, users, antennas).to(device)
+    return [checked, *_channels(config, users, antennas, config.history, device)[1:]]
+
+
 def _rotating(function: Callable[[Any], Any], inputs: list[Any]) -> Run:
     return lambda call: function(inputs[call % INPUTS])
 
@@ -110,7 +117,7 @@ def inference(
         if spare_peers
         else model
     )
-    histories = _channels(config, users, antennas, config.history, setting.device)
+    histories = _histories(config, users, antennas, setting.device)
     predictor = ck.Predictor(model, setting.device, setting.precision)
     runs = {OURS: _rotating(predictor, histories)}
     if setting.device == "cpu":
@@ -133,7 +140,7 @@ def streaming(config: ck.Config, users: int, antennas: int, setting: Setting) ->
     contest = inference(config, users, antennas, setting)
     model = random_model(config)
     predictor = ck.Predictor(model, setting.device, setting.precision)
-    stream = _channels(config, users, antennas, config.history, setting.device)[0]
+    stream = _histories(config, users, antennas, setting.device)[0]
     snapshots: list[Any] = [snapshot.contiguous() for snapshot in stream.unbind(-2)]
     if setting.device == "cpu":
         snapshots = [snapshot.numpy() for snapshot in snapshots]
@@ -152,7 +159,7 @@ def training(
 ) -> Contest:
     """`ChannelKAN` in a user's loop: forward, squared error, backward, and fused Adam."""
     device, start = setting.device, random_model(config, "reference")
-    histories = _channels(config, users, antennas, config.history, device)
+    histories = _histories(config, users, antennas, device)
     targets = [
         torch.view_as_real(t) for t in _channels(config, users, antennas, config.horizon, device)
     ]

@@ -15,7 +15,7 @@ from .errors import BackendError
 from .limits import MAX_ANTENNAS
 from .model import ChannelKAN
 from .portable import PortableChannelKAN
-from .verification import MODEL_TOLERANCE, model_error
+from .verification import MODEL_TOLERANCE, comparable_history, model_error
 
 
 def import_onnxruntime() -> Any:
@@ -54,8 +54,7 @@ def export(model: ChannelKAN, path: PathLike) -> float:
     with atomic_output(path) as scratch:
         graph = to_onnx(model)
         session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
-        shape = (3, 8, model.config.history, model.config.subcarriers, 2)
-        pairs = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+        pairs = torch.view_as_real(comparable_history(model.config, users=3, antennas=8))
         future = torch.from_numpy(session.run(None, {"history": pairs.numpy()})[0])
         error = model_error(model, torch.view_as_complex(pairs), torch.view_as_complex(future))
         if error > MODEL_TOLERANCE:

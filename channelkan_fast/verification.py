@@ -8,6 +8,7 @@ from torch import Tensor
 
 from . import reference
 from .config import Config
+from .errors import InputError
 from .model import ChannelKAN
 
 OP_TOLERANCE = 1e-5
@@ -46,6 +47,17 @@ def links_near_ties(config: Config, history: Tensor) -> Tensor:
     columns = torch.cat(domains, dim=1).unflatten(1, (-1, config.history))
     ties = near_ties(columns, config.keep if config.multi_scale else ())
     return ties.flatten(1).any(1).view(history.shape[:-2])
+
+
+def comparable_history(config: Config, users: int, antennas: int) -> Tensor:
+    """A random history with a link to compare in its first user: long links often hold a tie."""
+    generator = torch.Generator().manual_seed(0)
+    shape = (users, antennas, config.history, config.subcarriers)
+    for _ in range(20):
+        history = torch.randn(shape, dtype=torch.complex64, generator=generator)
+        if not links_near_ties(config, history[0]).all():
+            return history
+    raise InputError("the model is too large to check: every random link has a near-tie of bins")
 
 
 def random_model(config: Config, backend: str = "auto", seed: int = 0) -> ChannelKAN:
