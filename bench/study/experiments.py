@@ -17,13 +17,14 @@ from channelkan_fast.reference import normalise
 from . import plan
 from .runs import Record, Study
 
+STALLED = 0.7
+
 
 def run_experiments(study: Study) -> Record:
     """Everything that the report shows, as plain data."""
     budget = study.budget
     models = {kind: _train_fairly(study, kind) for kind in plan.COMPARED}
-    rate = study.best_rate("paper")
-    models["paper-long"] = study.train("paper-long", "paper", budget.long_steps, rate=rate)
+    models["paper-long"] = study.train("paper-long", "paper", budget.long_steps)
     for kind in ("wiener", "array"):
         models[kind] = study.train(kind, kind, budget.steps)
     models |= {"ar": {"parameters": 0}, "hold": {"parameters": 0}}
@@ -43,11 +44,14 @@ def run_experiments(study: Study) -> Record:
 
 
 def _train_fairly(study: Study, kind: str) -> Record:
-    """At the rate of its best trial; one rate lower if the whole run ends worse than that trial."""
+    """At the rate of its best trial; one rate lower if the whole run gains little on that trial.
+
+    Short trials favour high rates, at which a recurrent network can stall later.
+    """
     trials, rate, steps = study.rate_trials(kind), study.best_rate(kind), study.budget.steps
     run = study.train(kind, kind, steps, rate=rate)
     lower = [other for other in plan.RATES if other < rate]
-    if lower and run["validation_loss"] > trials[rate]:
+    if lower and run["validation_loss"] > STALLED * trials[rate]:
         run = study.train(kind, kind, steps, suffix="-again", rate=max(lower))
     return run | {"rate_trials": trials}
 

@@ -25,7 +25,7 @@ ABLATIONS = {
 class Budget:
     """Every network gets `steps` of `batch` links, at the best rate in trials of `trial_steps`.
 
-    `paper` is also trained for `long_steps`, apart from the comparison.
+    `paper` is also trained for `long_steps` at its default rate, apart from the comparison.
     """
 
     steps: int

@@ -5,6 +5,7 @@ python -m bench.study.shipped check
 """
 
 import json
+import shutil
 import subprocess
 import sys
 from itertools import product
@@ -30,7 +31,7 @@ PANELS = [(1, 2, 2), (2, 2, 2), (4, 4, 1), (4, 4, 2), (4, 8, 2)]
 TRAINED_SPEEDS = ",".join(map(str, [0, 0, 2, *range(5, 140, 5)]))
 CHECKED_SPEEDS = "0,3,10,30,60,90,120"
 CHECKED_SNRS = (0, 10, 18, 25, 35)
-CHECK_SEED = 2000  # far from those of the training files
+CHECK_SEED = 3000  # far from those of the training files
 
 app = typer.Typer(add_completion=False, no_args_is_help=True)
 
@@ -44,6 +45,17 @@ def scenarios(speed: str) -> list[Scenario]:
 
 def describe(scenario: Scenario) -> str:
     return f"{'los' if scenario.los else 'nlos'}-{scenario.antenna}-{scenario.antennas}"
+
+
+def simulated_files(sources: list[tuple[Scenario, int, int]], work: Path) -> list[str]:
+    """A file for each scenario and its users, named once for each of its turns, evenly spread."""
+    places: list[tuple[float, Path]] = []
+    for seed, (scenario, users, turns) in enumerate(sources, start=100):
+        path = work / f"{describe(scenario)}-ports-{users}-users.h5"
+        if not path.exists():
+            simulate_to_file(path, users, scenario, seed)
+        places += [((turn + seed / len(sources) % 1) / turns, path) for turn in range(turns)]
+    return [str(path) for _, path in sorted(places)]
 
 
 @app.command()
@@ -60,20 +72,25 @@ def train(
     # Users and turns. `ar` is hardest to beat on large arrays, and the paper's set-up matters most.
     mix = [(each, users, 2 if each.antennas >= 32 else 1) for each in scenarios(TRAINED_SPEEDS)]
     mix.append((Scenario("10:120"), 4 * users, 12))
-    files: list[tuple[float, Path]] = []
-    for seed, (scenario, count, turns) in enumerate(mix, start=100):
-        path = work / f"{describe(scenario)}-ports-{count}-users.h5"
-        if not path.exists():
-            simulate_to_file(path, count, scenario, seed)
-        files += [((turn + seed / len(mix) % 1) / turns, path) for turn in range(turns)]
-    command = [sys.executable, "-m", "channelkan_fast", "train", "--loss", "db"]
-    command += [str(path) for _, path in sorted(files)]  # each file's turns spread evenly
-    first = work / f"first-{users}-users-{steps}-steps.safetensors"
-    if not first.exists():
-        subprocess.run([*command, "--snr=0:38", f"--steps={steps}", f"--out={first}"], check=True)
-    # Larger batches at a lower rate, for the small gains that are left at high SNR.
-    polish = ["--snr=0:42", "--batch=256", f"--steps={steps // 2}", f"--init={first}"]
-    subprocess.run([*command, *polish, f"--out={out}"], check=True)
+    still = [
+        (each, users // 4, 1) for each in scenarios("0") if not each.los and each.antennas >= 32
+    ]
+    stages = [
+        (mix, ["--snr=0:38", f"--steps={steps}"]),
+        # Larger batches at lower rates, for the small gains that are left at high SNR.
+        (mix, ["--snr=0:42", "--batch=256", f"--steps={steps // 2}"]),
+        # Users at rest leave the least room for error: `ar` reaches -44 dB on them.
+        (mix + still, ["--snr=0:38", "--batch=256", "--rate=4e-4", f"--steps={steps // 8}"]),
+    ]
+    start: list[str] = []
+    for number, (sources, recipe) in enumerate(stages, start=1):
+        weights = work / f"stage-{number}-{users}-users-{steps}-steps.safetensors"
+        if not weights.exists():
+            files = simulated_files(sources, work)
+            command = [sys.executable, "-m", "channelkan_fast", "train", *files, "--loss=db"]
+            subprocess.run([*command, *recipe, *start, f"--out={weights}"], check=True)
+        start = [f"--init={weights}"]
+    shutil.copyfile(weights, out)
 
 
 @app.command()
