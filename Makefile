@@ -23,7 +23,7 @@ test-triton: SELECTION := -k "triton or gpu"
 test-triton: test
 
 other-triton: $(VENV)/installed-dev
-	rm -rf build/triton && $(BIN)/pip install -q --no-deps --target build/triton "$(TRITON)"
+	rm -rf build/triton && $(BIN)/pip install -q --no-compile --no-deps --target build/triton "$(TRITON)"
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -64,9 +64,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed: pyproject.toml $(NATIVE) | $(BIN)/pip
-	$(BIN)/pip install -q -e .
+	$(BIN)/pip install -q --no-compile -e .
 	touch $@
 
 $(VENV)/installed-dev: pyproject.toml $(NATIVE) | $(BIN)/pip
-	CHANNELKAN_EXTRA_ISAS=emulated $(BIN)/pip install -q -e ".[dev]"
+	CHANNELKAN_EXTRA_ISAS=emulated $(BIN)/pip install -q --no-compile -e ".[dev]"
 	touch $@ $(VENV)/installed

@@ -80,17 +80,27 @@ def test_gives_back_the_kind_of_array_it_got(which, convert):
     assert model_error(model, history, torch.as_tensor(future)) <= MODEL_TOLERANCE
 
 
-@pytest.mark.parametrize("name", ["odd-tap", "all-ones"])
+@pytest.mark.parametrize("name", ["tap-alone", "dense-prior"])
 def test_step_equals_the_windowed_call(backend, name):
     model, predictor = predictor_on(backend, name)
     steps = model.config.history
-    stream = fading_channel(2, 3, steps + 2, model.config.subcarriers).numpy()
+    stream = fading_channel(1, 2, steps + 1, model.config.subcarriers).numpy()
     for _ in range(2):
-        results = [predictor.step(stream[:, :, t]) for t in range(steps + 2)]
+        results = [predictor.step(stream[:, :, t]) for t in range(steps + 1)]
         assert results[: steps - 1] == [None] * (steps - 1)
         for start, result in enumerate(results[steps - 1 :]):
             np.testing.assert_array_equal(result, predictor(stream[:, :, start : start + steps]))
         predictor.reset()
+
+
+@pytest.mark.parametrize("name", ["array", "paper", "all-ones"])
+def test_a_long_stream_wraps_round(native, name):
+    model, predictor = predictor_on(native, name)
+    steps = model.config.history
+    stream = fading_channel(2, 3, 2 * steps + 2, model.config.subcarriers)
+    results = [predictor.step(snapshot) for snapshot in stream.unbind(2)]
+    for start, result in enumerate(results[steps - 1 :]):
+        assert torch.equal(result, predictor(stream[:, :, start : start + steps]))
 
 
 def test_a_refused_snapshot_leaves_the_stream_intact():
