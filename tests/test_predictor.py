@@ -8,6 +8,7 @@ import torch
 from channelkan_fast import BackendError, Config, InputError, Predictor, reference
 from channelkan_fast.verification import (
     MODEL_TOLERANCE,
+    float64_twin,
     model_error,
     random_model,
     relative_error,
@@ -45,6 +46,18 @@ def test_large_and_untuned_shapes(native, history, subcarriers):
     model = random_model(Config(history=history, subcarriers=subcarriers, channels=(24, 40)))
     window = torch.randn(4, history, subcarriers, dtype=torch.complex64)
     assert model_error(model, window, Predictor(model)(window)) <= MODEL_TOLERANCE
+
+
+def test_a_users_result_does_not_depend_on_its_batch_or_the_threads(native, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    model, predictor = predictor_on(native, "odd-tap")
+    users = fading_channel(3, 70, 7, 13) * torch.logspace(-3, 3, 70)[:, None, None]
+    users[1, :40] = 0
+    torch.set_num_threads(1)
+    together = predictor(users)
+    torch.set_num_threads(2)
+    assert torch.equal(torch.stack([predictor(user) for user in users]), together)
+    assert relative_error(together, float64_twin(model)(users.cdouble())) <= MODEL_TOLERANCE
 
 
 def test_ar_alone(target):

@@ -2,6 +2,8 @@
 // Each lane carries one tap, so the small solves need no shuffles.
 #pragma once
 
+#include <numeric>
+
 #include "dual_domain.h"
 
 namespace CHANNELKAN_NAMESPACE {
@@ -46,55 +48,153 @@ struct ArForecast {
 
   void run(const Dft& dft, History history, Index users, Index antennas, const Taps& taps,
            int threads) const {
-    const Index links = users * antennas, size = 2 * steps * width;
+    const Index links = users * antennas, blocks = ceil_div(antennas, kAntennaBlock);
     Scratch<double> energies(links);
-    parallel_shares(links, threads, [&](Index begin, Index end) {
-      Scratch<> ordered(size);
-      const Planes rows = Planes::stacked(ordered.data(), steps, width);
-      for (Index link = begin; link < end; ++link) {
-        history.from(link).read(0, rows);
-        energies[link] = energy(ordered.data(), size);
-        dft.inverse(rows, taps.of(link), steps);
-      }
-    });
-    const Index vectors = ceil_div(width, kLanes);
-    parallel_shares(users * vectors, threads, [&](Index begin, Index end) {
+    const Job job{dft, history, taps, energies.data()};
+    if (users == 1 && threads > 1 && blocks >= threads &&
+        blocks * vectors() * square() * sizeof(Complex) <= kMostShared)
+      return run_by_antennas(job, antennas, threads);
+    parallel_shares(links, threads, [&](Index begin, Index end) { to_taps(job, {begin, end}); });
+    parallel_shares(users * vectors(), threads, [&](Index begin, Index end) {
+      Scratch<Complex> covariance(square()), predictors(horizon * order);
       for (Index task = begin; task < end; ++task) {
-        const Index first = task / vectors * antennas;
-        double total = 0;
-        for (Index a = 0; a < antennas; ++a) total += energies[first + a];
-        const Scale scale(total, antennas * steps * width);
-        forecast_taps({taps, first, antennas, task % vectors * kLanes}, scale.gain);
+        const Index first = task / vectors() * antennas, column = task % vectors() * kLanes;
+        const Links user{first, first + antennas};
+        const Power power = power_of(job, user);
+        for (Index b = 0; b < blocks; ++b)
+          add_covariance(taps, user.block(b), column, power.gain, covariance.data(), b > 0);
+        fit({covariance.data(), side()}, splat(power.ridge), predictors.rows(order));
+        extrapolate(taps, user, column, predictors.data());
       }
     });
   }
 
  private:
-  static constexpr float kRidgePerAntenna = 1.f / 32;
+  static constexpr double kRidgePerAntenna = 1.0 / 32;
   static constexpr Index kAntennaBlock = 128 / kLanes;  // 16 KB of history at T = 16
+  static constexpr size_t kMostShared = 1 << 20;        // bytes of partial covariances
 
-  // One vector of one user's taps.
-  struct Slice {
+  struct Job {
+    const Dft& dft;
+    History history;
     const Taps& taps;
-    Index first_link, antennas, column;
+    double* energies;
   };
+
+  struct Links {
+    Index begin, end;
+
+    Index count() const { return end - begin; }
+    Links block(Index b) const {
+      return {begin + b * kAntennaBlock, std::min(end, begin + (b + 1) * kAntennaBlock)};
+    }
+  };
+
+  // The gain is a power of two near 1 / RMS. It rounds nothing, so a user's result is the same
+  // to the bit however the work is split. The ridge is in the units that it gives.
+  struct Power {
+    float gain, ridge;
+  };
+
+  Index vectors() const { return ceil_div(width, kLanes); }
+  Index side() const { return steps + steps % 2; }
+  Index square() const { return side() * side(); }
+
+  // One small user on several threads. Each keeps its antennas' taps in its own cache, and only
+  // covariances and predictors cross between cores.
+  void run_by_antennas(const Job& job, Index antennas, int threads) const {
+    const Links user{0, antennas};
+    const Index blocks = ceil_div(antennas, kAntennaBlock), n = side();
+    Scratch<Complex> partials(blocks * vectors() * square()),
+        predictors(vectors() * horizon * order);
+    const auto partial = [&](Index b, Index v) {
+      return &partials[(b * vectors() + v) * square()];
+    };
+    parallel_shares(blocks, threads, [&](Index begin, Index end) {
+      for (Index b = begin; b < end; ++b) {
+        to_taps(job, user.block(b));
+        const float gain = power_of(job, user.block(b)).gain;
+        for (Index v = 0; v < vectors(); ++v)
+          add_covariance(job.taps, user.block(b), v * kLanes, gain, partial(b, v), false);
+      }
+    });
+    const Power power = power_of(job, user);
+    parallel_shares(vectors(), threads, [&](Index begin, Index end) {
+      Scratch<Complex> covariance(square());
+      for (Index v = begin; v < end; ++v) {
+        for (Index b = 0; b < blocks; ++b) {
+          const float ratio = power.gain / power_of(job, user.block(b)).gain;
+          const Complex* part = partial(b, v);
+          for (Index i = 0; i < steps; ++i)
+            for (Index at = i * n + i; at < i * n + steps; ++at)
+              covariance[at] = (b ? covariance[at] : Complex{}) + part[at] * splat(ratio * ratio);
+        }
+        fit({covariance.data(), n}, splat(power.ridge), {&predictors[v * horizon * order], order});
+      }
+    });
+    parallel_shares(blocks, threads, [&](Index begin, Index end) {
+      for (Index b = begin; b < end; ++b)
+        for (Index v = 0; v < vectors(); ++v)
+          extrapolate(job.taps, user.block(b), v * kLanes, &predictors[v * horizon * order]);
+    });
+  }
+
+  void to_taps(const Job& job, Links links) const {
+    Scratch<> ordered(2 * steps * width);
+    const Planes rows = Planes::stacked(ordered.data(), steps, width);
+    for (Index link = links.begin; link < links.end; ++link) {
+      job.history.from(link).read(0, rows);
+      job.energies[link] = energy(ordered.data(), 2 * steps * width);
+      job.dft.inverse(rows, job.taps.of(link), steps);
+    }
+  }
+
+  Power power_of(const Job& job, Links links) const {
+    const double total = std::accumulate(job.energies + links.begin, job.energies + links.end, 0.0);
+    const Scale scale(total, links.count() * steps * width);
+    const float gain = std::bit_cast<float>(std::bit_cast<uint32_t>(scale.gain) & 0x7f800000);
+    const double rms = gain / scale.gain;
+    return {gain, float(links.count() * kRidgePerAntenna * rms * rms)};
+  }
 
   INLINE Complex read(Planes link, Index t, Index column) const {
     return {load(link.re[t] + column, width - column), load(link.im[t] + column, width - column)};
   }
 
-  void forecast_taps(const Slice& slice, float gain) const {
-    const Index even_steps = steps + steps % 2;
-    Scratch<Complex> covariance(even_steps * even_steps), predictors(horizon * order);
-    sum_covariance(slice, gain, covariance.rows(even_steps));
-    fit(covariance.rows(even_steps), splat(slice.antennas * kRidgePerAntenna),
-        predictors.rows(order));
-    for (Index a = 0; a < slice.antennas; ++a) {
-      const Planes link = slice.taps.of(slice.first_link + a);
+  // The upper triangle of G^H G for one vector of taps and one block of antennas.
+  [[gnu::noinline]] void add_covariance(const Taps& taps, Links links, Index column, float gain,
+                                        Complex* r, bool accumulate) const {
+    const Index n = side(), count = links.count();
+    Scratch<Complex> near(count * n);
+    for (Index a = 0; a < count; ++a) {
+      const Planes link = taps.of(links.begin + a);
+      near[a * n + n - 1] = Complex{};
+      for (Index t = 0; t < steps; ++t) near[a * n + t] = read(link, t, column) * splat(gain);
+    }
+    for (Index i = 0; i < n; i += 2) {
+      for (Index j = i; j < n; j += 2) {
+        Complex sum[4] = {};
+        for (const Complex* g = near.data(); g < near.data() + count * n; g += n) {
+          UNROLL for (int e = 0; e < 4; ++e) {
+            sum[e] = add_conjugate_product(sum[e], g[i + e / 2], g[j + e % 2]);
+          }
+        }
+        UNROLL for (int e = 0; e < 4; ++e) {
+          Complex& total = r[(i + e / 2) * n + j + e % 2];
+          total = accumulate ? total + sum[e] : sum[e];
+        }
+      }
+    }
+  }
+
+  [[gnu::noinline]] void extrapolate(const Taps& taps, Links links, Index column,
+                                     const Complex* predictors) const {
+    for (Index a = links.begin; a < links.end; ++a) {
+      const Planes link = taps.of(a);
       for (Index ahead = 0; ahead < horizon; ahead += 4) {
         Complex sum[4] = {};
         for (Index i = 0; i < order; ++i) {
-          const Complex past = read(link, steps - order + i, slice.column);
+          const Complex past = read(link, steps - order + i, column);
           UNROLL for (int l = 0; l < 4; ++l) {
             sum[l] =
                 add_product(sum[l], past, predictors[std::min(ahead + l, horizon - 1) * order + i]);
@@ -102,38 +202,14 @@ struct ArForecast {
         }
         UNROLL for (int l = 0; l < 4; ++l) {
           if (ahead + l >= horizon) break;
-          store(link.re[steps + ahead + l] + slice.column, sum[l].re);
-          store(link.im[steps + ahead + l] + slice.column, sum[l].im);
+          store(link.re[steps + ahead + l] + column, sum[l].re);
+          store(link.im[steps + ahead + l] + column, sum[l].im);
         }
       }
     }
   }
 
-  // The upper triangle of G^H G, averaged forward and backward.
-  void sum_covariance(const Slice& slice, float gain, View<Complex> r) const {
-    const Index n = r.stride;
-    Scratch<Complex> near(kAntennaBlock * n);
-    for (Index start = 0; start < slice.antennas; start += kAntennaBlock) {
-      const Index count = std::min(kAntennaBlock, slice.antennas - start);
-      for (Index a = 0; a < count; ++a) {
-        const Planes link = slice.taps.of(slice.first_link + start + a);
-        near[a * n + n - 1] = Complex{};
-        for (Index t = 0; t < steps; ++t)
-          near[a * n + t] = read(link, t, slice.column) * splat(gain);
-      }
-      for (Index i = 0; i < n; i += 2) {
-        for (Index j = i; j < n; j += 2) {
-          Complex sum[4];
-          UNROLL for (int e = 0; e < 4; ++e) sum[e] = start ? r[i + e / 2][j + e % 2] : Complex{};
-          for (const Complex* g = near.data(); g < near.data() + count * n; g += n) {
-            UNROLL for (int e = 0; e < 4; ++e) {
-              sum[e] = add_conjugate_product(sum[e], g[i + e / 2], g[j + e % 2]);
-            }
-          }
-          UNROLL for (int e = 0; e < 4; ++e) r[i + e / 2][j + e % 2] = sum[e];
-        }
-      }
-    }
+  void average_forward_and_backward(View<Complex> r) const {
     for (Index i = 0; i < steps; ++i) {
       for (Index j = i; i + j < steps; ++j) {
         Complex& mirror = r[steps - 1 - j][steps - 1 - i];
@@ -144,7 +220,8 @@ struct ArForecast {
 
   // One step less far ahead adds one more block to the normal equations, so the farthest goes
   // first.
-  void fit(View<const Complex> r, Vec ridge, View<Complex> predictors) const {
+  [[gnu::noinline]] void fit(View<Complex> r, Vec ridge, View<Complex> predictors) const {
+    average_forward_and_backward(r);
     const Index p = order;
     Scratch<Complex> summed(p * p), system(p * (p + 1));
     const View<Complex> sum = summed.rows(p), s = system.rows(p + 1);
