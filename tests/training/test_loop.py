@@ -79,7 +79,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(out, tmp_path, architect
     assert out.read_text() == "an earlier model"
     drawn = spoil(monkeypatch, None, None)
     assert run(out, architecture=architecture) == expected
-    assert drawn[0] == 15
+    assert [step for step in drawn if step >= 4] == list(range(15, 30))  # validation draws 0 to 3
     assert_same_weights(out, unbroken)
     assert set(tmp_path.iterdir()) == {out, unbroken}
 
