@@ -43,7 +43,8 @@ using ConstRows = View<const float>;
 
 INLINE Vec splat(float value) { return value - Vec{}; }
 
-using UnalignedVec = float __attribute__((vector_size(4 * kLanes), aligned(4)));
+// A typedef, because Clang drops the alignment from a `using` alias.
+typedef float UnalignedVec __attribute__((vector_size(4 * kLanes), aligned(4)));
 INLINE Vec load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
 INLINE void store(float* to, Vec value) { *reinterpret_cast<UnalignedVec*>(to) = value; }
 
