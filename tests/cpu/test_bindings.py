@@ -129,7 +129,7 @@ def engine_calls(draw):
         values(draw, *shape) if count else None,
         values(draw, shape[0]) if dense else None,
     )
-    links = (draw(st.integers(1, 3)), draw(st.sampled_from([1, 2, 9])))
+    links = (draw(st.integers(1, 3)), draw(st.sampled_from([1, 2, 9, 70])))
     history = values(draw, *links, steps, width, dtype=np.complex64)
     future = np.empty((*links, horizon, width), np.complex64)
     made = [
