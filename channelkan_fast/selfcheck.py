@@ -16,8 +16,8 @@ from .predictor import Predictor
 from .verification import (
     MODEL_TOLERANCE,
     OP_TOLERANCE,
+    decided_history,
     float64_twin,
-    links_near_ties,
     model_error,
     near_ties,
     random_model,
@@ -93,24 +93,19 @@ def _op_error(op: Callable[..., Tensor], x: Tensor, weight: Tensor, target: Targ
     return max(map(relative_error, actual, results("reference", "cpu", torch.float64)))
 
 
-def _history(config: Config) -> Tensor:
-    """Two links, neither near a tie between bins."""
-    while True:
-        history = torch.randn(2, config.history, config.subcarriers, dtype=torch.complex64)
-        if not links_near_ties(config, history).any():
-            return history
-
-
 def _prediction_error(config: Config, precision: str, target: Target) -> float:
     """The worse of two calls: on a GPU, the second replays a graph."""
     model = random_model(config)
     predictor = Predictor(model, target.device, precision, target.backend)
-    histories = [_history(config) for _ in range(1 if target.device == "cpu" else 2)]
+    histories = [decided_history(config, 2) for _ in range(1 if target.device == "cpu" else 2)]
     return max(model_error(model, history, predictor(history)) for history in histories)
 
 
 def _training_error(config: Config, target: Target) -> float:
-    model, history = random_model(config, target.backend).to(target.device), _history(config)
+    model, history = (
+        random_model(config, target.backend).to(target.device),
+        decided_history(config, 2),
+    )
     twin, results = float64_twin(model), []
     for module, window in ((model, history.to(target.device)), (twin, history.to(torch.cdouble))):
         future = torch.view_as_real(module(window))

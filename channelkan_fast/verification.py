@@ -49,6 +49,14 @@ def links_near_ties(config: Config, history: Tensor) -> Tensor:
     return ties.flatten(1).any(1).view(history.shape[:-2])
 
 
+def decided_history(config: Config, *leading: int) -> Tensor:
+    """A random history `[*leading, T, K]` in which no link is near a tie."""
+    while True:
+        history = torch.randn(*leading, config.history, config.subcarriers, dtype=torch.complex64)
+        if not links_near_ties(config, history).any():
+            return history
+
+
 def comparable_history(config: Config, users: int, antennas: int) -> Tensor:
     """A random history with a link to compare in its first user: long links often hold a tie."""
     generator = torch.Generator().manual_seed(0)

@@ -4,11 +4,12 @@ import torch
 from channelkan_fast import ChannelKAN, Config, InputError, ops
 from channelkan_fast.verification import (
     MODEL_TOLERANCE,
+    decided_history,
     float64_twin,
     random_model,
     relative_error,
 )
-from tests.support.cases import CONFIGS, SMALL, decided_history
+from tests.support.cases import CONFIGS, SMALL
 
 
 def value_and_gradients(model, history):

@@ -3,8 +3,14 @@ import torch
 
 from channelkan_fast import Config
 from channelkan_fast.portable import PortableChannelKAN
-from channelkan_fast.verification import MODEL_TOLERANCE, model_error, random_model, relative_error
-from tests.support.cases import CONFIGS, decided_history
+from channelkan_fast.verification import (
+    MODEL_TOLERANCE,
+    decided_history,
+    model_error,
+    random_model,
+    relative_error,
+)
+from tests.support.cases import CONFIGS
 
 TWO_STAGE_DFT = Config(history=6, horizon=2, subcarriers=150, channels=(4,))
 

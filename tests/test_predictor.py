@@ -8,12 +8,13 @@ import torch
 from channelkan_fast import BackendError, Config, InputError, Predictor, reference
 from channelkan_fast.verification import (
     MODEL_TOLERANCE,
+    decided_history,
     float64_twin,
     model_error,
     random_model,
     relative_error,
 )
-from tests.support.cases import CONFIGS, decided_history, fading_channel
+from tests.support.cases import CONFIGS, fading_channel
 
 
 def predictor_on(target, name, **options):

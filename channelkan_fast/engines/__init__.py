@@ -1,5 +1,6 @@
 """Inference engines behind `Predictor`: each holds packed weights and runs the whole model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -15,6 +16,20 @@ class Plan:
     config: Config
     weights: dict[str, Tensor] | None
     precision: str
+
+
+def split_branches(config: Config, weights: Mapping[str, Any]) -> list[tuple[Any, ...]]:
+    """Each branch's mix, convolution weights, biases and coeffs, from a `state_dict`'s names."""
+    layers = range(len(config.conv_widths))
+    return [
+        (
+            weights.get(f"{domain}.mix"),
+            [weights[f"{domain}.convs.{layer}.weight"] for layer in layers],
+            [weights[f"{domain}.convs.{layer}.bias"] for layer in layers],
+            weights.get(f"{domain}.coeffs"),
+        )
+        for domain in config.domains
+    ]
 
 
 class Engine(Protocol):

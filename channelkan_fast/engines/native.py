@@ -9,7 +9,7 @@ from torch import Tensor
 from ..config import forecast_order
 from ..errors import InputError
 from ..ops.backends import kernels
-from . import Plan
+from . import Plan, split_branches
 
 
 class Ring(NamedTuple):
@@ -24,22 +24,12 @@ class NativeEngine:
         cpu = kernels("native")
         self._config = config = plan.config
         arrays = {name: cpu.floats(w.contiguous()) for name, w in (plan.weights or {}).items()}
-        layers = range(len(config.conv_widths))
-        branches = [
-            (
-                arrays.get(f"{domain}.mix"),
-                [arrays[f"{domain}.convs.{layer}.weight"] for layer in layers],
-                [arrays[f"{domain}.convs.{layer}.bias"] for layer in layers],
-                arrays.get(f"{domain}.coeffs"),
-            )
-            for domain in (config.domains if arrays else ())
-        ]
         self._predict = cpu.native().make_engine(
             config.history,
             config.horizon,
             config.subcarriers,
             forecast_order(config.history, config.horizon) if config.prior else 0,
-            branches,
+            split_branches(config, arrays) if arrays else [],
             config.keep,
             config.cnn_per_step,
             arrays.get("fusion.weight"),

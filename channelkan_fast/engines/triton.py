@@ -10,7 +10,7 @@ from torch import Tensor
 from ..config import Config, forecast_order
 from ..kernels.gpu.fused_model import FusedModel
 from ..kernels.gpu.network import BranchWeights, Network
-from . import Plan, placement
+from . import Plan, placement, split_branches
 from .graphs import GraphCache
 from .ops import OpsEngine
 from .placement import Placed
@@ -20,16 +20,7 @@ MOST_GRAPHED_COLUMNS = 1024 * 48
 
 
 def _network(config: Config, weights: dict[str, Tensor], precision: str) -> Network:
-    layers = range(len(config.conv_widths))
-    branches = [
-        BranchWeights(
-            weights.get(f"{domain}.mix"),
-            [weights[f"{domain}.convs.{layer}.weight"] for layer in layers],
-            [weights[f"{domain}.convs.{layer}.bias"] for layer in layers],
-            weights.get(f"{domain}.coeffs"),
-        )
-        for domain in config.domains
-    ]
+    branches = [BranchWeights(*branch) for branch in split_branches(config, weights)]
     fusion = weights["fusion.weight"], weights.get("fusion.bias")
     return Network(branches, config.keep, *fusion, config.horizon, bf16=precision == "bf16")
 

@@ -10,6 +10,7 @@ from channelkan_fast.ops.backends import TRITON_INTERPRETED
 from channelkan_fast.verification import (
     MODEL_TOLERANCE,
     OP_TOLERANCE,
+    decided_history,
     model_error,
     random_model,
     relative_error,
@@ -18,7 +19,6 @@ from tests.support.cases import (
     CONFIGS,
     Target,
     branch_call,
-    decided_history,
     fading_channel,
     kan_call,
     linear_call,

@@ -5,8 +5,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from channelkan_fast import BackendError, ChannelKAN, Config, InputError, ops
-from channelkan_fast.verification import OP_TOLERANCE, relative_error
-from tests.support.cases import CALLS, SMALL, Call, Target, decided_history
+from channelkan_fast.verification import OP_TOLERANCE, decided_history, relative_error
+from tests.support.cases import CALLS, SMALL, Call, Target
 
 
 class RecordedOps(TorchDispatchMode):

@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 
 from channelkan_fast import Config, ops
-from channelkan_fast.verification import links_near_ties, near_ties
+from channelkan_fast.verification import near_ties
 
 
 @dataclass(frozen=True)
@@ -118,14 +118,6 @@ CONFIGS = {
     "no-kan": Config.preset("paper", **SMALL, kan=False),
     "cnn-per-step": Config(**SMALL, cnn_per_step=True),
 }
-
-
-def decided_history(config, *leading):
-    """A random history `[*leading, T, K]` in which no link is near a tie."""
-    while True:
-        history = torch.randn(*leading, config.history, config.subcarriers, dtype=torch.complex64)
-        if not links_near_ties(config, history).any():
-            return history
 
 
 def fading_channel(users, antennas, steps, subcarriers, paths=6):
