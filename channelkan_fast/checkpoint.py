@@ -13,10 +13,9 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from .atomic import atomic_output
 from .config import Config
-from .data.paths import check_file
 from .errors import InputError
+from .paths import atomic_output, check_file
 
 FORMAT_VERSION = 1
 SHIPPED_MODEL = "uma-array"

@@ -11,11 +11,11 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from .atomic import atomic_output
-from .data.console import printable
+from .console import printable
 from .errors import InputError
 from .evaluation import Result
 from .metrics import decibels
+from .paths import atomic_output
 
 Curves = Mapping[str, Mapping[float, float]]
 MARKERS = "osD^vP*Xh<>"

@@ -10,9 +10,7 @@ from channelkan_fast import InputError
 
 pytest.importorskip("sionna")
 
-TINY = plan.Budget(
-    steps=1, trial_steps=1, ablation_steps=1, long_steps=1, batch=2, users=(2, 2, 10)
-)
+TINY = plan.Budget(steps=2, trial_steps=1, batch=2, users=(2, 2, 10))
 
 
 def test_a_tiny_study_reports_everything_and_a_rerun_repeats_nothing(tmp_path, monkeypatch):
@@ -22,9 +20,9 @@ def test_a_tiny_study_reports_everything_and_a_rerun_repeats_nothing(tmp_path, m
     results = run_experiments(runs.Study(TINY, tmp_path, "cpu"))
     for kind in plan.COMPARED:
         model = results["models"][kind]
-        trials = model["rate_trials"]
-        assert list(trials) == list(plan.RATES)
-        assert model["recipe"]["rate"] == plan.RATES[0]  # one step gains nothing on its trial
+        finals = model["rate_finals"]
+        assert list(model["rate_trials"]) == list(finals) == list(plan.RATES)
+        assert model["validation_loss"] == finals[model["recipe"]["rate"]] == min(finals.values())
     tables = write_report(json.loads(json.dumps(results)), tmp_path)
     assert all(name in tables for name in (*plan.COMPARED, "wiener", "ar", *plan.ABLATIONS))
     assert len(list(tmp_path.glob("*.png"))) == 3

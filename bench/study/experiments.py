@@ -2,6 +2,7 @@
 
 import platform
 import re
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
@@ -13,77 +14,79 @@ import torch
 from channelkan_fast.cli.demo import median_ms
 from channelkan_fast.noise import seeded_generator, white_noise
 from channelkan_fast.reference import normalise
+from channelkan_fast.training import Recipe
 
 from . import plan
-from .runs import Record, Study
+from .runs import WEIGHTLESS, Record, Study
 
-STALLED = 0.7
+TRACED = ("paper", "array", "hold")
 
 
 def run_experiments(study: Study) -> Record:
     """Everything that the report shows, as plain data."""
     budget = study.budget
     models = {kind: _train_fairly(study, kind) for kind in plan.COMPARED}
-    models["paper-long"] = study.train("paper-long", "paper", budget.long_steps)
-    for kind in ("wiener", "array"):
-        models[kind] = study.train(kind, kind, budget.steps)
-    models |= {"ar": {"parameters": 0}, "hold": {"parameters": 0}}
-    for name, model in models.items():
-        model["results"] = study.score(name, plan.SNRS)
+    models |= {kind: study.train(kind, budget.steps, Recipe.rate) for kind in ("wiener", "array")}
+    models |= {name: {"run": name, "parameters": 0} for name in WEIGHTLESS}
+    runs = {name: model["run"] for name, model in models.items()}
+    for name, run in runs.items():
+        models[name]["results"] = [part | {"model": name} for part in study.score(run, plan.SNRS)]
+    rate = models["paper"]["recipe"]["rate"]
     ablations = {
-        name: [_ablate(study, name, seed) for seed in plan.SEEDS] for name in plan.ABLATIONS
+        name: [_ablate(study, switches, rate, seed) for seed in plan.SEEDS]
+        for name, switches in plan.ABLATIONS.items()
     }
     return {
         "budget": asdict(budget),
         "models": models,
         "ablations": ablations,
-        "traces": [_trace(study, speed, snr) for speed, snr in plan.TRACES],
-        "latency": study.once("latency", partial(_latency, study, list(models))),
+        "traces": [_trace(study, runs, speed, snr) for speed, snr in plan.TRACES],
+        "latency": study.once("latency", partial(_latency, study, runs)),
         "cpu_minutes": study.cpu_minutes(),
     }
 
 
 def _train_fairly(study: Study, kind: str) -> Record:
-    """At the rate of its best trial; one rate lower if the whole run gains little on that trial.
+    """The better, in validation, of two whole runs: at the best trial's rate and one lower.
 
-    Short trials favour high rates, at which a recurrent network can stall later.
+    Short trials favour high rates, at which a longer run can stall.
     """
-    trials, rate, steps = study.rate_trials(kind), study.best_rate(kind), study.budget.steps
-    run = study.train(kind, kind, steps, rate=rate)
-    lower = [other for other in plan.RATES if other < rate]
-    if lower and run["validation_loss"] > STALLED * trials[rate]:
-        run = study.train(kind, kind, steps, suffix="-again", rate=max(lower))
-    return run | {"rate_trials": trials}
+
+    def losses(steps: int, rates: Sequence[float]) -> dict[float, float]:
+        return {rate: study.train(kind, steps, rate)["validation_loss"] for rate in rates}
+
+    trials = losses(study.budget.trial_steps, plan.RATES)
+    place = max(1, plan.RATES.index(min(trials, key=trials.__getitem__)))
+    finals = losses(study.budget.steps, plan.RATES[place - 1 : place + 1])
+    best = study.train(kind, study.budget.steps, min(finals, key=finals.__getitem__))
+    return best | {"rate_trials": trials, "rate_finals": finals}
 
 
-def _ablate(study: Study, ablation: str, seed: int) -> Record:
-    switches = plan.ABLATIONS[ablation]
-    name = "-".join(["ablation", *switches, str(seed)])
-    steps, rate = study.budget.ablation_steps, study.best_rate("paper")
-    study.train(name, "paper", steps, switches, rate=rate, seed=seed)
-    (result,) = study.score(name, [plan.SNR])
+def _ablate(study: Study, switches: Record, rate: float, seed: int) -> Record:
+    run = study.train("paper", study.budget.steps, rate, seed, switches)["run"]
+    (result,) = study.score(run, [plan.SNR])
     return {key: result[key] for key in ("nmse", "spectral_efficiency", "bit_error_rate")}
 
 
-def _trace(study: Study, speed: int, snr: int) -> Record:
+def _trace(study: Study, runs: dict[str, str], speed: int, snr: int) -> Record:
     """The real part across the band, at the last step ahead, for one user at that speed."""
     user = int(np.argmax(study.test.speeds == speed))
     history, target = map(torch.from_numpy, study.test.read(user, user + 1))
     history, scale = normalise(history, axes=3)
     noisy = history + 10 ** (-snr / 20) * white_noise(history.shape, seeded_generator(speed, snr))
     futures = {"true": target / scale}
-    futures |= {name: study.forecaster(name)(noisy) for name in ("paper-long", "array", "hold")}
+    futures |= {name: study.forecaster(runs[name])(noisy) for name in TRACED}
     curves = {
         name: future[0, 0, -1].real.double().round(decimals=3) for name, future in futures.items()
     }
     return {"speed_kmh": speed, "snr_db": snr, "curves": {n: c.tolist() for n, c in curves.items()}}
 
 
-def _latency(study: Study, names: list[str]) -> Record:
+def _latency(study: Study, runs: dict[str, str]) -> Record:
     """The median ms for one user, from host memory to host memory, and the machine."""
     one_user = torch.from_numpy(study.test.read(0, 1)[0])
     return {
-        "ms": {name: median_ms(study.forecaster(name), one_user) for name in names},
+        "ms": {name: median_ms(study.forecaster(run), one_user) for name, run in runs.items()},
         "hardware": _hardware(study.device),
         "threads": torch.get_num_threads(),
         "versions": {name: version(name) for name in ("channelkan-fast", "torch", "sionna-no-rt")},

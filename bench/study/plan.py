@@ -23,24 +23,17 @@ ABLATIONS = {
 
 @dataclass(frozen=True)
 class Budget:
-    """Every network gets `steps` of `batch` links, at the best rate in trials of `trial_steps`.
-
-    `paper` is also trained for `long_steps` at its default rate, apart from the comparison.
-    """
+    """Every run takes `steps` of `batch` links. Trials of `trial_steps` shortlist the rates."""
 
     steps: int
     trial_steps: int
-    ablation_steps: int
-    long_steps: int
     batch: int = 64
     users: tuple[int, int, int] = (8000, 1000, 1000)  # training, validation, test
 
 
 BUDGETS = {
-    "cpu": Budget(steps=4_000, trial_steps=300, ablation_steps=1_500, long_steps=12_000),
-    "full": Budget(
-        steps=200_000, trial_steps=10_000, ablation_steps=200_000, long_steps=600_000, batch=256
-    ),
+    "cpu": Budget(steps=10_000, trial_steps=500),
+    "full": Budget(steps=200_000, trial_steps=10_000, batch=256),
 }
 
 # Table I of the paper: spectral efficiency, bit error rate and megabytes.

@@ -7,21 +7,22 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from channelkan_fast.atomic import atomic_output
 from channelkan_fast.baselines import BASELINES
 from channelkan_fast.catalog import Forecaster, build_model, load_predictor
 from channelkan_fast.config import Config
+from channelkan_fast.console import notes
 from channelkan_fast.data import Dataset, open_dataset
-from channelkan_fast.data.console import notes
 from channelkan_fast.data.simulate import Scenario, simulate_to_file
 from channelkan_fast.errors import InputError
 from channelkan_fast.evaluation import evaluate
+from channelkan_fast.paths import atomic_output
 from channelkan_fast.training import Recipe, train
 from channelkan_fast.training.processes import join
 
 from . import plan
 
 Record = dict[str, Any]
+WEIGHTLESS = ("ar", "hold")
 
 
 class Study:
@@ -48,63 +49,42 @@ class Study:
         records = (json.loads(path.read_text()) for path in self.folder.glob("[!.]*.json"))
         return round(sum(record["cpu_seconds"] for record in records) / 60, 1)
 
-    def rate_trials(self, kind: str) -> dict[float, float]:
-        """The validation NMSE after a short run at each rate."""
-        steps = self.budget.trial_steps
-        return {
-            rate: self.train(f"trial-{kind}-{rate:g}", kind, steps, rate=rate)["validation_loss"]
-            for rate in plan.RATES
-        }
-
-    def best_rate(self, kind: str) -> float:
-        trials = self.rate_trials(kind)
-        return min(trials, key=trials.__getitem__)
-
     def train(
-        self,
-        name: str,
-        kind: str,
-        steps: int,
-        switches: Record | None = None,
-        suffix: str = "",
-        **settings: Any,
+        self, kind: str, steps: int, rate: float, seed: int = 0, switches: Record | None = None
     ) -> Record:
-        """Trains a preset or a baseline, as `channelkan train` does.
-
-        A run with a `suffix` has its own record, and replaces the weights of `name`.
-        """
+        """Trains a preset or a baseline, as `channelkan train` does. `run` names its weights."""
+        switches = switches or {}
+        run = "-".join([kind, *(f"no-{part}" for part in switches), f"{steps}-{rate:g}-{seed}"])
 
         def stage() -> Record:
-            config = Config.preset("array" if kind == "array" else "paper", **(switches or {}))
+            config = Config.preset("array" if kind == "array" else "paper", **switches)
             batch = self.budget.batch * (2 if config.prior else 1)  # 64 links are only two users
-            recipe = Recipe.for_model(config, steps=steps, batch=batch, **settings)
-            model = build_model(
-                kind if kind in BASELINES else "channelkan", config, seed=recipe.seed
-            )
+            recipe = Recipe.for_model(config, steps=steps, batch=batch, rate=rate, seed=seed)
+            model = build_model(kind if kind in BASELINES else "channelkan", config, seed=seed)
             splits = [(self.training, self.validation)]
             with join(self.device) as processes:
-                outcome = train(model, splits, recipe, self._weights(name), processes=processes)
+                outcome = train(model, splits, recipe, self._weights(run), processes=processes)
             size = sum(weight.numel() for weight in model.parameters())
-            return {"recipe": asdict(recipe), "parameters": size, **asdict(outcome)}
+            return {"run": run, "recipe": asdict(recipe), "parameters": size, **asdict(outcome)}
 
-        return self.once(name + suffix, stage)
+        return self.once(run, stage)
 
-    def forecaster(self, name: str) -> Forecaster:
-        model = name if name in ("ar", "hold") else self._weights(name)
+    def forecaster(self, run: str) -> Forecaster:
+        model = run if run in WEIGHTLESS else self._weights(run)
         sizes = self.test.history, self.test.horizon, self.test.subcarriers
         return load_predictor(model, *sizes, device=self.device)
 
-    def score(self, name: str, snrs: Sequence[float]) -> list[Record]:
+    def score(self, run: str, snrs: Sequence[float]) -> list[Record]:
         """Results on the test users, who get the same noise for every model."""
 
         def stage() -> Record:
-            results = evaluate(self.test, [self.forecaster(name)], snrs, label="Evaluating")
+            results = evaluate(self.test, [self.forecaster(run)], snrs, label="Evaluating")
             return {"results": [result.as_json() for result in results]}
 
-        return self.once(f"score-{name}", stage)["results"]
+        return self.once(f"score-{run}-at-{len(snrs)}-levels", stage)["results"]
 
-    def _weights(self, name: str) -> Path:
-        return self.folder / f"{name}.safetensors"
+    def _weights(self, run: str) -> Path:
+        return self.folder / f"{run}.safetensors"
 
     def _simulate(self, index: int) -> Dataset:
         part = ("training", "validation", "test")[index]

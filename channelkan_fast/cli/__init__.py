@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from .. import __version__
-from ..data.console import printable
+from ..console import printable
 from ..errors import BackendError, InputError
 from .check import check
 from .demo import demo

@@ -2,7 +2,7 @@
 
 import typer
 
-from ..data.console import printable
+from ..console import printable
 from ..errors import BackendError
 
 

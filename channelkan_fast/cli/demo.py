@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..data.console import notes, printable
+from ..console import notes, printable
 from .tables import SCORE_HEADERS, print_table, score_cells
 
 SNR = 18.0

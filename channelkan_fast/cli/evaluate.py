@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..atomic import atomic_output
-from ..data.console import notes, printable
-from ..data.paths import check_not_input
+from ..console import notes, printable
 from ..errors import InputError
+from ..paths import atomic_output, check_not_input
 from .options import DataPath, FileOptions, with_file_options
 from .tables import print_results
 

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from ..data.console import notes, printable
-from ..data.paths import check_not_input
+from ..console import notes, printable
+from ..paths import check_not_input
 
 
 def export(

@@ -9,16 +9,16 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from ..data.console import printable
+from ..console import printable
 from ..data.containers import list_variables
 from ..data.diagnosis import Diagnosis, diagnose, take_sample
 from ..data.finding import choose, history_file
 from ..data.layout import UnclearLayoutError, find_layout
 from ..data.opening import make_dataset
-from ..data.paths import check_not_input
 from ..data.tracks import Tracks
 from ..data.variable import Variable
 from ..errors import InputError
+from ..paths import check_not_input
 from .options import DataPath, FileOptions, with_file_options
 
 MOST_LISTED = 50

@@ -8,11 +8,11 @@ import typer
 
 from .. import limits
 from ..config import Config
-from ..data.console import notes, printable
+from ..console import notes, printable
 from ..data.layout import find_layout
 from ..data.opening import last_snapshots, open_channel, with_other_readings
-from ..data.paths import check_not_input
 from ..data.tracks import Tracks
+from ..paths import check_not_input
 from .options import DataPath, FileOptions, with_history_options
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from ..data.console import notes, printable
+from ..console import notes, printable
 from ..data.scenario import Scenario
 
 

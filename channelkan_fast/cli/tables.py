@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from ..data.console import printable
+from ..console import printable
 
 if TYPE_CHECKING:
     from ..evaluation import Result, Scores

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from ..config import Config
-from ..data.console import notes, printable
-from ..data.paths import check_not_input
+from ..console import notes, printable
 from ..errors import InputError
+from ..paths import check_not_input
 from .evaluate import note_if_unpredictable, parse_snrs
 from .options import FileOptions, with_file_options
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..console import track
 from ..errors import InputError
 from ..shapes import check_history
-from .console import track
 from .layout import OWN_AXES, find_layout
 from .tracks import BLOCK_SIZE, Tracks
 from .variable import Variable

@@ -1,14 +1,14 @@
 """From a path and a user's options to a `Dataset`, or to the history to predict from."""
 
-import os
 from pathlib import Path
 
 import numpy as np
 
 from .. import limits
 from ..config import Config
+from ..console import printable
 from ..errors import InputError
-from .console import printable
+from ..paths import PathLike
 from .containers import list_variables
 from .dataset import Dataset
 from .finding import (
@@ -23,8 +23,6 @@ from .layout import OWN_AXES, Layout, UnclearLayoutError, find_layout, likely_ax
 from .options import FileOptions
 from .tracks import Tracks
 from .variable import Variable
-
-PathLike = str | os.PathLike[str]
 
 
 def open_channel(path: PathLike, options: FileOptions) -> tuple[Variable, list[Variable]]:

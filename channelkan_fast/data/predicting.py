@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ..console import track
 from .boxes import box_shape, boxes
-from .console import track
 from .tracks import BLOCK_SIZE, Tracks
 from .writing import array_writer
 

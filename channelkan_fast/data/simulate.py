@@ -7,14 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..atomic import atomic_output
+from ..console import track
 from ..errors import InputError
 from ..limits import checked_size
-from .console import track
+from ..paths import atomic_output, check_room
 from .containers.hdf5 import FORMAT_VERSION, VERSION_ATTRIBUTE
 from .dataset import Block, Dataset
 from .finding import SPEED_VARIABLE
-from .paths import check_room
 from .scenario import Scenario
 from .writing import HDF5_SUFFIXES, new_hdf5
 

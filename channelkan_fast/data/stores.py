@@ -11,8 +11,8 @@ from typing import IO
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from ..paths import check_room
 from .boxes import Box, box_shape
-from .paths import check_room
 
 ITEM_BYTES = np.dtype(np.complex64).itemsize
 
@@ -78,11 +78,10 @@ class FileStore:
         self, users: np.ndarray, starts: np.ndarray, steps: int, antennas: np.ndarray | None
     ) -> None:
         """Has the system read ahead, in the background, what `take` would return."""
-        if hasattr(os, "posix_fadvise"):
-            firsts, shape = self._runs(users, starts, steps, antennas)
-            size = ITEM_BYTES * math.prod(shape) // firsts.size
-            for offset in self._offsets(firsts):
-                os.posix_fadvise(self._file.fileno(), offset, size, os.POSIX_FADV_WILLNEED)
+        firsts, shape = self._runs(users, starts, steps, antennas)
+        size = ITEM_BYTES * math.prod(shape) // firsts.size
+        for offset in self._offsets(firsts):
+            os.posix_fadvise(self._file.fileno(), offset, size, os.POSIX_FADV_WILLNEED)
 
     def _runs(
         self, users: np.ndarray, starts: np.ndarray, steps: int, antennas: np.ndarray | None

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from .. import limits
+from ..console import track
 from ..errors import InputError
 from .boxes import Box, box_shape, boxes
-from .console import track
 from .layout import Layout, parse_subcarriers
 from .stores import FileStore, MemoryStore
 from .variable import Variable, join_parts

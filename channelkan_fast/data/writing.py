@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -10,10 +11,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ..atomic import atomic_output
 from ..errors import InputError
+from ..paths import atomic_output, check_room
 from .boxes import Box, mapped_pieces
-from .paths import check_room, reserve
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
 VARIABLE = "prediction"
@@ -92,7 +92,8 @@ def array_writer(
 def _npy(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> Iterator[Write]:
     strides = np.lib.format.open_memmap(path, "w+", dtype, shape).strides
     with path.open("rb+") as file:
-        reserve(file.fileno(), path.stat().st_size)
+        # Claimed now: a full disk under a mapped file would kill the process.
+        os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
 
     def write(box: Box, values: np.ndarray) -> None:
         for piece in mapped_pieces(values.shape, strides):

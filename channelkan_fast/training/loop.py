@@ -12,8 +12,8 @@ from torch import Tensor
 from .. import checkpoint
 from ..baselines import Wiener
 from ..catalog import Model
+from ..console import notes, printable, track
 from ..data import Dataset
-from ..data.console import notes, printable, track
 from ..errors import InputError
 from ..graphed_step import GraphedStep
 from ..model import ChannelKAN

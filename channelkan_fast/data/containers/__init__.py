@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 
 from ...errors import InputError
-from ..paths import check_file
+from ...paths import check_file
 from ..variable import Variable, reading
 
 READERS = {

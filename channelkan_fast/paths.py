@@ -1,11 +1,16 @@
-"""Checks on the files that a command reads and writes."""
+"""Checking the files that a command reads and writes, and writing one whole or not at all."""
 
 import errno
 import os
 import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from ..errors import InputError
+from .errors import InputError
+
+PathLike = str | os.PathLike[str]
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -40,9 +45,19 @@ def check_room(folder: Path, size: int) -> None:
         )
 
 
-def reserve(descriptor: int, size: int) -> None:
-    """Claims a file's space now: a full disk under a mapped file would kill the process."""
-    if hasattr(os, "posix_fallocate"):
-        os.posix_fallocate(descriptor, 0, size)
-    else:
-        os.ftruncate(descriptor, size)
+@contextmanager
+def atomic_output(path: PathLike) -> Iterator[Path]:
+    """Yields a scratch path with the same suffix, which replaces `path` if the block ends well."""
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise InputError(f"can't write {path}: the folder {target.parent} doesn't exist")
+    if target.exists() and not target.is_file():
+        raise InputError(f"can't write {path}: it isn't a regular file")
+    scratch = target.with_name(f".partial-{uuid.uuid4().hex}{target.suffix}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
