@@ -164,10 +164,5 @@ def _taps(links: Tensor) -> Tensor:
     return dft(links, inverse=True).movedim(-1, 0)
 
 
-def hold(history: Tensor, horizon: int) -> Tensor:
-    """Repeats the last snapshot."""
-    return history[..., -1:, :].repeat_interleave(horizon, dim=-2)
-
-
 NETWORKS = {kind.architecture: kind for kind in (RNN, LSTM, GRU, CNN, Transformer)}
 BASELINES: dict[str, type[Baseline]] = {**NETWORKS, Wiener.architecture: Wiener}

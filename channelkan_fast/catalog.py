@@ -1,22 +1,18 @@
-"""From the names that users give, an architecture or a `--model` value, to something that runs."""
+"""From a `--model` value to something that predicts. Only a trained baseline needs torch."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-
-import torch
-from torch import Tensor
+from typing import Any
 
 from . import checkpoint
-from .baselines import BASELINES, Baseline, hold
 from .config import Config, forecast_order
 from .errors import InputError
-from .model import ChannelKAN
-from .predictor import Predictor, checked_device
+from .paths import PathLike
+from .predictor import Predictor
 
-Model = ChannelKAN | Baseline
-ARCHITECTURES = (ChannelKAN.architecture, *BASELINES)
+# From a NumPy array or a tensor to the same kind.
+Predict = Callable[[Any], Any]
 
 
 class ShapeMismatch(InputError):
@@ -25,46 +21,19 @@ class ShapeMismatch(InputError):
 
 @dataclass(frozen=True)
 class Forecaster:
-    """Predicts complex `[N, A, horizon, K]` from the last `history` snapshots of a tensor."""
+    """Predicts complex `[N, A, horizon, K]` from the last `history` snapshots of an array."""
 
     name: str
     history: int
     horizon: int
-    predict: Callable[[Tensor], Tensor]
+    predict: Predict
 
-    def __call__(self, history: Tensor) -> Tensor:
+    def __call__(self, history: Any) -> Any:
         return self.predict(history[..., -self.history :, :])[..., : self.horizon, :]
 
 
-def build_model(architecture: str, config: Config, backend: str = "auto", seed: int = 0) -> Model:
-    """An untrained ChannelKAN or baseline, whose weights depend on `seed` alone."""
-    if architecture not in ARCHITECTURES:
-        raise InputError(
-            f"unknown architecture {architecture!r}: choose from {', '.join(ARCHITECTURES)}"
-        )
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        if architecture in BASELINES:
-            return BASELINES[architecture](config)
-        return ChannelKAN(config, backend)
-
-
-def load_model(path: checkpoint.PathLike, backend: str = "auto") -> Model:
-    """The model in a checkpoint of any architecture. `uma-array` names the shipped weights."""
-    stored = checkpoint.read(path)
-    if stored.architecture not in ARCHITECTURES:
-        raise InputError(
-            f"{path} holds a model of the unknown architecture {stored.architecture!r}: "
-            "upgrade channelkan-fast"
-        )
-    with torch.device("meta"):
-        model = build_model(stored.architecture, stored.config, backend)
-    stored.restore(model)
-    return model
-
-
 def load_predictor(
-    model: checkpoint.PathLike,
+    model: PathLike,
     history: int,
     horizon: int | None,
     subcarriers: int,
@@ -81,7 +50,8 @@ def load_predictor(
         horizon = Config.horizon if horizon is None else horizon
         config = Config(history, horizon, subcarriers, prior=False)
         if model == "hold":
-            return Forecaster("hold", history, horizon, partial(hold, horizon=horizon))
+            last = [-1] * horizon
+            return Forecaster("hold", history, horizon, lambda past: past[..., last, :])
         try:
             forecast_order(history, horizon)
         except InputError as error:
@@ -89,21 +59,19 @@ def load_predictor(
         forecast = Predictor("ar", device, precision, backend, config=config)
         return Forecaster("ar", history, horizon, forecast)
 
-    module = load_model(model, backend)
-    horizon = module.config.horizon if horizon is None else horizon
-    _check_fit(model, module.config, history, horizon, subcarriers)
-    predict: Callable[[Tensor], Tensor]
-    if isinstance(module, ChannelKAN):
-        predict = Predictor(module, device, precision, backend)
-    elif precision != "fp32":
-        raise InputError(f"{model} holds a {module.architecture} baseline, which runs in fp32 only")
+    stored = checkpoint.read(model)
+    predict: Predict
+    if stored.architecture == checkpoint.CHANNELKAN:
+        predict = Predictor(model, device, precision, backend)
     else:
-        predict = partial(_run_baseline, module.to(checked_device(device)).eval())
-    return Forecaster(Path(model).stem, module.config.history, horizon, predict)
+        predict = _baseline(model, device, precision)
+    horizon = stored.config.horizon if horizon is None else horizon
+    _check_fit(model, stored.config, history, horizon, subcarriers)
+    return Forecaster(Path(model).stem, stored.config.history, horizon, predict)
 
 
 def _check_fit(
-    name: checkpoint.PathLike, config: Config, history: int, horizon: int, subcarriers: int
+    name: PathLike, config: Config, history: int, horizon: int, subcarriers: int
 ) -> None:
     if subcarriers != config.subcarriers:
         cause = f"takes {config.subcarriers} subcarriers, and the data has {subcarriers}"
@@ -119,7 +87,20 @@ def _check_fit(
     )
 
 
-@torch.no_grad()
-def _run_baseline(module: Baseline, history: Tensor) -> Tensor:
-    device = next(module.parameters()).device
-    return module(history.to(device, torch.complex64)).to(history.device, history.dtype)
+def _baseline(path: PathLike, device: str, precision: str) -> Predict:
+    import torch
+
+    from .architectures import load_model
+    from .ops.backends import checked_device
+
+    module = load_model(path).to(checked_device(device)).eval()
+    if precision != "fp32":
+        raise InputError(f"{path} holds a {module.architecture} baseline, which runs in fp32 only")
+
+    @torch.no_grad()
+    def predict(history: Any) -> Any:
+        tensor = torch.as_tensor(history)
+        future = module(tensor.to(device, torch.complex64)).to(tensor.device, tensor.dtype)
+        return future if isinstance(history, torch.Tensor) else future.numpy()
+
+    return predict

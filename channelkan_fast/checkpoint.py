@@ -1,54 +1,63 @@
-"""Checkpoints: one safetensors file, with the format version and the config in its metadata."""
+"""Checkpoints: one safetensors file, with the format version and the config in its metadata.
+
+Reading an fp32 checkpoint doesn't import torch.
+"""
 
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import safetensors
-import safetensors.torch
-import torch
-from torch import Tensor, nn
 
 from .config import Config
 from .errors import InputError
-from .paths import atomic_output, check_file
+from .paths import PathLike, atomic_output, check_file
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 FORMAT_VERSION = 1
+CHANNELKAN = "channelkan"
 SHIPPED_MODEL = "uma-array"
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A checkpoint's contents. `architecture` is `channelkan` or the name of a baseline."""
+    """A checkpoint's contents, in fp32. `architecture` is `channelkan` or a baseline's name."""
 
     path: Path
     architecture: str
     config: Config
-    tensors: dict[str, Tensor]
+    weights: dict[str, np.ndarray]
 
-    def restore(self, module: nn.Module) -> None:
-        """Gives `module` the weights, or raises if they don't fit it.
-
-        Build the module on the meta device, so that a false config allocates nothing.
-        """
-        wanted = {name: tuple(tensor.shape) for name, tensor in module.state_dict().items()}
-        stored = {name: tuple(tensor.shape) for name, tensor in self.tensors.items()}
+    def check_shapes(self, wanted: Mapping[str, tuple[int, ...]]) -> None:
+        stored = {name: array.shape for name, array in self.weights.items()}
         for name in sorted(wanted.keys() | stored.keys()):
             if wanted.get(name) != stored.get(name):
                 raise InputError(
                     f"{self.path} doesn't match its own config: {name!r} is "
                     f"{stored.get(name, 'missing')}, and should be {wanted.get(name, 'absent')}"
                 )
-        module.load_state_dict(self.tensors, assign=True)
+
+    def restore(self, module: "nn.Module") -> None:
+        """Gives `module` the weights, or raises if they don't fit it.
+
+        Build the module on the meta device, so that a false config allocates nothing.
+        """
+        import torch
+
+        self.check_shapes({name: tuple(t.shape) for name, t in module.state_dict().items()})
+        tensors = {name: torch.from_numpy(array).clone() for name, array in self.weights.items()}
+        module.load_state_dict(tensors, assign=True)
 
 
-def write(path: PathLike, architecture: str, config: Config, tensors: Mapping[str, Tensor]) -> None:
+def write(
+    path: PathLike, architecture: str, config: Config, tensors: Mapping[str, "Tensor"]
+) -> None:
     """Writes a checkpoint, atomically."""
     write_tensors(path, tensors, architecture=architecture, config=json.dumps(asdict(config)))
 
@@ -61,17 +70,25 @@ def read(path: PathLike) -> Checkpoint:
     with open_tensors(path, "architecture", "config") as file:
         metadata = file.metadata()
         config = _parse_config(path, metadata["config"])
-        tensors = {
-            name: _checked_weights(path, name, file.get_tensor(name))
-            for name in file.keys()  # noqa: SIM118
-        }
-    return Checkpoint(path, metadata["architecture"], config, tensors)
+        weights = {name: _read_weights(path, file, name) for name in file.keys()}  # noqa: SIM118
+    return Checkpoint(path, metadata["architecture"], config, weights)
 
 
-def write_tensors(path: PathLike, tensors: Mapping[str, Tensor], **metadata: str) -> None:
+def read_channelkan(path: PathLike) -> Checkpoint:
+    """`read`, for a file that must hold a whole ChannelKAN."""
+    stored = read(path)
+    if stored.architecture != CHANNELKAN:
+        raise InputError(f"{path} holds a {stored.architecture} model, not a ChannelKAN")
+    stored.check_shapes(stored.config.weight_shapes)
+    return stored
+
+
+def write_tensors(path: PathLike, tensors: Mapping[str, "Tensor"], **metadata: str) -> None:
     """Writes a safetensors file with the format version in its metadata, atomically."""
+    from safetensors.torch import save
+
     stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    content = safetensors.torch.save(stored, {"format_version": str(FORMAT_VERSION), **metadata})
+    content = save(stored, {"format_version": str(FORMAT_VERSION), **metadata})
     try:
         with atomic_output(path) as scratch:
             scratch.write_bytes(content)
@@ -84,7 +101,7 @@ def open_tensors(path: Path, *required: str) -> Iterator[Any]:
     """Opens what `write_tensors` wrote, after checking its version and `required` metadata."""
     check_file(path, "checkpoint")
     try:
-        with safetensors.safe_open(path, framework="pt") as file:
+        with safetensors.safe_open(path, framework="numpy") as file:
             _check_metadata(path, file.metadata() or {}, required)
             yield file
     except safetensors.SafetensorError as error:
@@ -110,11 +127,19 @@ def _parse_config(path: Path, text: str) -> Config:
         raise InputError(f"{path} has an unusable config: {error}") from error
 
 
-def _checked_weights(path: Path, name: str, tensor: Tensor) -> Tensor:
+def _read_weights(path: Path, file: Any, name: str) -> np.ndarray:
+    array = (
+        file.get_tensor(name) if file.get_slice(name).get_dtype() == "F32" else _widened(path, name)
+    )
+    if not np.isfinite(array).all():
+        raise InputError(f"{path} is damaged: {name!r} holds NaN or Inf")
+    return array.copy()  # it may map the file, which can change later
+
+
+def _widened(path: Path, name: str) -> np.ndarray:
+    """Through torch, since NumPy has no bf16."""
+    with safetensors.safe_open(path, framework="pt") as file:
+        tensor = file.get_tensor(name)
     if not tensor.is_floating_point():
         raise InputError(f"{path} is damaged: {name!r} holds {tensor.dtype}, not real numbers")
-    # A copy, since the tensor may map the file, which can change later.
-    tensor = tensor.to(torch.float32, copy=True)
-    if not tensor.isfinite().all():
-        raise InputError(f"{path} is damaged: {name!r} holds NaN or Inf")
-    return tensor
+    return tensor.float().numpy()

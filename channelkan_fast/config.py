@@ -115,3 +115,18 @@ class Config:
         if self.fusion == "tap":
             return (branches, rows_out, rows_in)
         return (rows_out * self.subcarriers, branches * rows_in * self.subcarriers)
+
+    @property
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The name and shape of each tensor in a checkpoint."""
+        branch: dict[str, tuple[int, ...]] = {}
+        if self.multi_scale:
+            branch["mix"] = (len(self.keep), self.history, self.history)
+        if self.cnn_kan and self.kan:
+            branch["coeffs"] = (self.degree + 1, 2 * self.history, self.subcarriers)
+        for layer, (inputs, outputs) in enumerate(self.conv_widths):
+            branch[f"convs.{layer}.weight"] = (outputs, inputs, 3)
+            branch[f"convs.{layer}.bias"] = (outputs,)
+        shapes = {f"{domain}.{name}": branch[name] for domain in self.domains for name in branch}
+        shapes["fusion.weight"] = self.fusion_shape
+        return shapes | ({"fusion.bias": self.fusion_shape[:1]} if self.fusion == "dense" else {})

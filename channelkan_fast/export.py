@@ -9,11 +9,10 @@ from typing import Any
 
 import torch
 
-from .checkpoint import PathLike
 from .errors import BackendError
 from .limits import MAX_ANTENNAS
 from .model import ChannelKAN
-from .paths import atomic_output
+from .paths import PathLike, atomic_output
 from .portable import PortableChannelKAN
 from .verification import MODEL_TOLERANCE, comparable_history, model_error
 

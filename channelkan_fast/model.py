@@ -10,6 +10,7 @@ from .config import Config
 from .errors import InputError
 from .layers import identity_mix, identity_series
 from .ops.backends import checked_backend
+from .paths import PathLike
 from .shapes import check_history
 
 
@@ -79,7 +80,7 @@ class ChannelKAN(nn.Module):
     torch.Size([2, 32, 4, 48])
     """
 
-    architecture = "channelkan"
+    architecture = checkpoint.CHANNELKAN
 
     def __init__(self, config: Config | None = None, backend: str = "auto") -> None:
         super().__init__()
@@ -108,17 +109,15 @@ class ChannelKAN(nn.Module):
         future: Tensor = self.fusion(features, scale, self.backend)
         return future.view(window.shape[:-2] + future.shape[1:])
 
-    def save(self, path: checkpoint.PathLike) -> None:
+    def save(self, path: PathLike) -> None:
         """Writes the config and the weights to one safetensors file, atomically."""
         checkpoint.write(path, self.architecture, self.config, self.state_dict())
 
     @classmethod
-    def load(cls, path: checkpoint.PathLike, backend: str = "auto") -> "ChannelKAN":
+    def load(cls, path: PathLike, backend: str = "auto") -> "ChannelKAN":
         """Reads what `save` wrote. `uma-array` names the shipped weights."""
-        stored = checkpoint.read(path)
-        if stored.architecture != cls.architecture:
-            raise InputError(f"{path} holds a {stored.architecture} model, not a ChannelKAN")
-        with torch.device("meta"):  # a config that doesn't match the tensors allocates nothing
+        stored = checkpoint.read_channelkan(path)
+        with torch.device("meta"):  # no start values are drawn
             model = cls(stored.config, backend)
         stored.restore(model)
         return model

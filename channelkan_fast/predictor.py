@@ -1,43 +1,66 @@
-"""`Predictor`: inference with packed weights, on a window or one snapshot at a time."""
+"""`Predictor`: inference with packed weights, on a window or one snapshot at a time.
+
+On the CPU, with NumPy arrays, it never imports torch, which would take seconds.
+"""
 
 import os
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-
-from .checkpoint import SHIPPED_MODEL, PathLike
+from .checkpoint import SHIPPED_MODEL, read_channelkan
 from .config import Config
 from .engines import Engine, Plan
+from .engines.native import NativeEngine
 from .errors import BackendError, InputError
-from .model import ChannelKAN
-from .ops.backends import resolve
+from .paths import PathLike
 from .shapes import check_history, check_snapshot
+
+if TYPE_CHECKING:
+    import torch
+
+    from .model import ChannelKAN
 
 PRECISIONS = ("fp32", "bf16")
 
 
-def checked_device(name: str | torch.device) -> torch.device:
-    try:
-        device = torch.device(name)
-    except RuntimeError as error:
-        raise InputError(f"unknown device {name!r}: use 'cpu', 'cuda' or 'cuda:N'") from error
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise BackendError(f"no device {device}: torch sees {torch.cuda.device_count()} GPUs")
-    return device
+def _make_plan(model: "ChannelKAN | PathLike", config: Config | None, precision: str) -> Plan:
+    if precision not in PRECISIONS:
+        raise InputError(f"unknown precision {precision!r}: choose {' or '.join(PRECISIONS)}")
+    if model == "ar":
+        sizes = config or Config()
+        return Plan(Config(sizes.history, sizes.horizon, sizes.subcarriers), None, precision)
+    if config is not None:
+        raise InputError("config gives the sizes for 'ar' alone: a model has its own")
+    if isinstance(model, str | os.PathLike):
+        stored = read_channelkan(model)
+        return Plan(stored.config, stored.weights, precision)
+
+    from .model import ChannelKAN
+
+    if not isinstance(model, ChannelKAN):
+        raise InputError(f"model must be a ChannelKAN or a path, not {type(model).__name__}")
+    state = model.state_dict()
+    weights = {name: state[name].float().contiguous().numpy(force=True) for name in state}
+    return Plan(model.config, weights, precision)
 
 
-def _make_engine(plan: Plan, device: torch.device, backend: str) -> Engine:
+def _make_engine(plan: Plan, device: "str | torch.device", backend: str) -> Engine:
+    if device == "cpu" and backend in ("auto", "native"):
+        return NativeEngine(plan)
+
+    import torch
+
+    from .engines.ops import OpsEngine
+    from .ops.backends import checked_device, resolve
+
+    device = checked_device(device)
+    backend = resolve(backend, device, torch.float32)
     if backend == "native":
-        from .engines.native import NativeEngine
-
         return NativeEngine(plan)
     if backend == "triton":
         from .engines.triton import TritonEngine
 
         return TritonEngine(plan, device)
-    from .engines.ops import OpsEngine
-
     if plan.precision != "fp32":
         raise BackendError(f"the reference back end has no {plan.precision} precision")
     return OpsEngine(plan, device, backend)
@@ -57,32 +80,16 @@ class Predictor:
 
     def __init__(
         self,
-        model: ChannelKAN | PathLike = SHIPPED_MODEL,
-        device: str | torch.device = "cpu",
+        model: "ChannelKAN | PathLike" = SHIPPED_MODEL,
+        device: "str | torch.device" = "cpu",
         precision: str = "fp32",
         backend: str = "auto",
         *,
         config: Config | None = None,
     ) -> None:
-        if precision not in PRECISIONS:
-            raise InputError(f"unknown precision {precision!r}: choose {' or '.join(PRECISIONS)}")
-        self.device, self.precision = checked_device(device), precision
-        self.backend = resolve(backend, self.device, torch.float32)
-        if model == "ar":
-            sizes = config or Config()
-            plan = Plan(Config(sizes.history, sizes.horizon, sizes.subcarriers), None, precision)
-        elif config is not None:
-            raise InputError("config gives the sizes for 'ar' alone: a model has its own")
-        else:
-            if isinstance(model, str | os.PathLike):
-                model = ChannelKAN.load(model)
-            if not isinstance(model, ChannelKAN):
-                raise InputError(
-                    f"model must be a ChannelKAN or a path, not {type(model).__name__}"
-                )
-            plan = Plan(model.config, dict(model.state_dict()), precision)
+        plan = _make_plan(model, config, precision)
         self.config = plan.config
-        self._engine = _make_engine(plan, self.device, self.backend)
+        self._engine = _make_engine(plan, device, backend)
         self._stream_lock = threading.Lock()
         self._window: Any = None
         self._snapshots = 0

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from . import __version__, ops
 from .config import PRESETS, Config
+from .kernels import cpu
 from .ops import backends
 from .predictor import Predictor
 from .verification import (
@@ -51,7 +52,6 @@ class Outcome:
 
 
 def targets() -> list[Target]:
-    cpu = backends.kernels("native")
     found = [
         Target(f"native, {isa}", "native", "cpu", partial(cpu.use_isa, isa))
         for isa in cpu.available_isas()
@@ -66,7 +66,7 @@ def targets() -> list[Target]:
 
 def describe() -> dict[str, str]:
     """The versions, the devices, the back ends and the instruction set in use."""
-    cpu, gpus = backends.kernels("native"), range(torch.cuda.device_count())
+    gpus = range(torch.cuda.device_count())
     triton = metadata.version("triton") if backends.TRITON_INSTALLED else "not installed"
     chips = map(torch.cuda.get_device_properties, gpus)
     devices = [
@@ -125,7 +125,7 @@ def _checks(target: Target) -> Iterator[tuple[str, float, Callable[[Target], flo
     ):
         yield name, OP_TOLERANCE, partial(_op_error, op, x, weight)
 
-    has_bf16 = target.backend == "triton" or backends.kernels("native").native().has_bf16_products()
+    has_bf16 = target.backend == "triton" or cpu.native().has_bf16_products()
     interpreted = (target.backend, target.device) == ("triton", "cpu")
     for preset in PRESETS:
         config = Config.preset(preset, subcarriers=4) if interpreted else Config.preset(preset)

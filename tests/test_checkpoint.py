@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from channelkan_fast import ChannelKAN, InputError
-from channelkan_fast.catalog import load_model
+from channelkan_fast.architectures import load_model
 from tests.training.channels import small_config
 
 pytestmark = pytest.mark.parametrize("load", [ChannelKAN.load, load_model])
@@ -40,6 +40,14 @@ def test_format_1_loads_as_trainable_weights_that_outlive_the_file(path, load):
     assert model.config == written.config
     torch.testing.assert_close(model.state_dict(), written.state_dict(), rtol=0, atol=0)
     assert all(weight.requires_grad for weight in model.parameters())
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])
+def test_weights_saved_in_another_precision_load_as_fp32(path, load, dtype):
+    written = ChannelKAN(small_config()).to(dtype)
+    written.save(path)
+    expected = written.float().state_dict()
+    torch.testing.assert_close(load(path).state_dict(), expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +102,7 @@ def test_a_false_config_is_refused_before_its_weights_are_allocated(path, load):
     write(path, config={"subcarriers": 1400})  # a fusion of 1 GB
     with LargestTensor() as largest, pytest.raises(InputError, match="doesn't match its own"):
         load(path)
-    assert 0 < largest.size < path.stat().st_size
+    assert largest.size < path.stat().st_size
 
 
 def test_a_full_disk_keeps_the_earlier_checkpoint(path, load, monkeypatch):

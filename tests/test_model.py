@@ -41,6 +41,12 @@ def test_presets_have_their_sizes_and_keys(preset, count):
     assert keys <= set(model.state_dict())
 
 
+@pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
+def test_a_config_knows_the_shapes_of_its_weights(config):
+    state = ChannelKAN(config).state_dict()
+    assert config.weight_shapes == {name: weight.shape for name, weight in state.items()}
+
+
 def test_an_untrained_array_model_is_the_forecast():
     history = decided_history(Config(), 3)
     assert torch.equal(ChannelKAN()(history), ops.ar_forecast(history, 4))

@@ -7,8 +7,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from channelkan_fast.architectures import build_model
 from channelkan_fast.baselines import BASELINES
-from channelkan_fast.catalog import Forecaster, build_model, load_predictor
+from channelkan_fast.catalog import Forecaster, load_predictor
 from channelkan_fast.config import Config
 from channelkan_fast.console import notes
 from channelkan_fast.data import Dataset, open_dataset

@@ -26,7 +26,8 @@ def demo(
     """Simulate users, train a model, and show its accuracy and latency."""
     import torch
 
-    from ..catalog import build_model, load_predictor
+    from ..architectures import build_model
+    from ..catalog import load_predictor
     from ..config import Config
     from ..data.simulate import Scenario, simulate
     from ..evaluation import evaluate

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 
 from .. import limits
@@ -37,8 +36,6 @@ def predict(
     notes.print(printable(f"Reading {variable} as {layout}"))
     subcarriers = Tracks(variable, layout, range(1), files.subcarriers).subcarriers
 
-    import torch
-
     from ..catalog import ShapeMismatch, load_predictor
 
     history = files.history or min(layout.steps, limits.MAX_HISTORY)
@@ -50,11 +47,7 @@ def predict(
     except ShapeMismatch as error:
         raise with_other_readings(str(error), layout, files) from error
     past = last_snapshots(variable, layout, forecaster.history, files)
-
-    def forecast(block: np.ndarray) -> np.ndarray:
-        return forecaster(torch.from_numpy(block)).numpy()
-
-    shape = write_predictions(past, forecast, forecaster.horizon, out)
+    shape = write_predictions(past, forecaster, forecaster.horizon, out)
     notes.print(
         printable(
             f"Wrote {shape} to {out}: the {forecaster.horizon} snapshots that follow the last "

@@ -61,7 +61,7 @@ def train(
     fields, snr_range = _parse_changes(changes or []), _parse_range(snr)
 
     from .. import training
-    from ..catalog import build_model, load_model
+    from ..architectures import build_model, load_model
     from ..data import open_dataset
     from ..training.processes import join
 

@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from torch import Tensor
+import numpy as np
 
 from ..config import Config
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What an engine runs. `weights` is a `state_dict`, or None for the `ar` forecast alone."""
+    """What an engine runs. `weights` is fp32, by a `state_dict`'s names; None for `ar` alone."""
 
     config: Config
-    weights: dict[str, Tensor] | None
+    weights: dict[str, np.ndarray] | None
     precision: str
 
 

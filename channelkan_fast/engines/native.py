@@ -1,14 +1,15 @@
-"""The CPU engine: one native call from complex history to complex future."""
+"""The CPU engine: one native call from complex history to complex future.
+
+It imports torch only once it is handed a tensor.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from ..config import forecast_order
 from ..errors import InputError
-from ..ops.backends import kernels
+from ..kernels import cpu
 from . import Plan, split_branches
 
 
@@ -21,9 +22,8 @@ class Ring(NamedTuple):
 
 class NativeEngine:
     def __init__(self, plan: Plan) -> None:
-        cpu = kernels("native")
         self._config = config = plan.config
-        arrays = {name: cpu.floats(w.contiguous()) for name, w in (plan.weights or {}).items()}
+        arrays = plan.weights or {}
         self._predict = cpu.native().make_engine(
             config.history,
             config.horizon,
@@ -38,12 +38,14 @@ class NativeEngine:
         )
 
     def adopt(self, array: Any) -> np.ndarray:
-        if isinstance(array, Tensor):
+        if not isinstance(array, np.ndarray):
+            import torch
+
+            if not isinstance(array, torch.Tensor):
+                kind = f"{type(array).__module__}.{type(array).__name__}"
+                raise InputError(f"a CPU predictor takes NumPy arrays and tensors, not {kind}")
             single = array if array.dtype is torch.complex64 else array.to(torch.complex64)
             array = single.numpy(force=True)
-        elif not isinstance(array, np.ndarray):
-            kind = f"{type(array).__module__}.{type(array).__name__}"
-            raise InputError(f"a CPU predictor takes NumPy arrays and tensors, not {kind}")
         array = np.ascontiguousarray(array, np.complex64)
         return array if array.flags.aligned else array.copy()
 
@@ -62,12 +64,14 @@ class NativeEngine:
         future = np.empty((*shape[:-2], self._config.horizon, shape[-1]), np.complex64)
         if future.size:
             users, futures = rows.reshape(-1, *shape[-3:]), future.reshape(-1, *future.shape[-3:])
-            self._predict(users, oldest, futures, torch.get_num_threads())
+            self._predict(users, oldest, futures, cpu.threads())
         return future
 
     def hand_back(self, future: np.ndarray, like: Any) -> Any:
-        if isinstance(like, Tensor):
-            result = torch.from_numpy(future)
-            same = like.is_cpu and like.dtype is torch.complex64
-            return result if same else result.to(like.device, like.dtype)
-        return future.astype(like.dtype.type, copy=False)
+        if isinstance(like, np.ndarray):
+            return future.astype(like.dtype.type, copy=False)
+        import torch
+
+        result = torch.from_numpy(future)
+        same = like.is_cpu and like.dtype is torch.complex64
+        return result if same else result.to(like.device, like.dtype)

@@ -17,7 +17,7 @@ class OpsEngine:
         if plan.weights is not None:
             with torch.device("meta"):
                 self.model = ChannelKAN(plan.config, backend)
-            copies = {name: w.to(device, copy=True) for name, w in plan.weights.items()}
+            copies = {name: torch.tensor(w, device=device) for name, w in plan.weights.items()}
             self.model.load_state_dict(copies, assign=True)
 
     def adopt(self, array: Any) -> Tensor:

@@ -1,13 +1,12 @@
 """The GPU engine: the whole model in at most four Triton launches for either preset."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..config import Config, forecast_order
+from ..config import forecast_order
 from ..kernels.gpu.fused_model import FusedModel
 from ..kernels.gpu.network import BranchWeights, Network
 from . import Plan, placement, split_branches
@@ -19,10 +18,14 @@ from .placement import Placed
 MOST_GRAPHED_COLUMNS = 1024 * 48
 
 
-def _network(config: Config, weights: dict[str, Tensor], precision: str) -> Network:
+def _network(plan: Plan, device: torch.device) -> Network | None:
+    if plan.weights is None:
+        return None
+    config, bf16 = plan.config, plan.precision == "bf16"
+    weights = {name: torch.tensor(array, device=device) for name, array in plan.weights.items()}
     branches = [BranchWeights(*branch) for branch in split_branches(config, weights)]
     fusion = weights["fusion.weight"], weights.get("fusion.bias")
-    return Network(branches, config.keep, *fusion, config.horizon, bf16=precision == "bf16")
+    return Network(branches, config.keep, *fusion, config.horizon, bf16)
 
 
 def _fuses(plan: Plan) -> bool:
@@ -43,18 +46,14 @@ class TritonEngine:
         if on_gpu and device.index is None:
             device = torch.device("cuda", torch.cuda.current_device())
         self._config, self._device = plan.config, device
-        weights = plan.weights and {
-            name: weight.to(device, torch.float32, copy=True).contiguous()
-            for name, weight in plan.weights.items()
-        }
         self._run: Callable[[Tensor], Tensor]
         self._graphs: GraphCache | None = None
         if not _fuses(plan):
-            self._run = OpsEngine(replace(plan, weights=weights), device, "triton").predict
+            self._run = OpsEngine(plan, device, "triton").predict
         else:
             config = plan.config
             order = forecast_order(config.history, config.horizon) if config.prior else None
-            network = _network(config, weights, plan.precision) if weights else None
+            network = _network(plan, device)
             self._run = FusedModel(network, config.subcarriers, config.horizon, order, device)
             self._graphs = GraphCache(self._run)
         if on_gpu:

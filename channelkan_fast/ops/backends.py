@@ -17,13 +17,23 @@ TRITON_INSTALLED = find_spec("triton") is not None
 TRITON_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
 _KERNEL_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.complex64)
-_KERNEL_PACKAGES = {"native": "cpu", "triton": "gpu"}
+_LAUNCHERS = {"native": "cpu.launchers", "triton": "gpu"}
 
 
 def checked_backend(backend: str) -> str:
     if backend not in BACKENDS:
         raise InputError(f"unknown back end {backend!r}: choose from {', '.join(BACKENDS)}")
     return backend
+
+
+def checked_device(name: str | torch.device) -> torch.device:
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise InputError(f"unknown device {name!r}: use 'cpu', 'cuda' or 'cuda:N'") from error
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise BackendError(f"no device {device}: torch sees {torch.cuda.device_count()} GPUs")
+    return device
 
 
 def resolve(backend: str, device: torch.device, dtype: torch.dtype) -> str:
@@ -64,8 +74,8 @@ def choose(backend: str, x: Tensor, *weights: Tensor | None) -> str:
 
 @functools.cache
 def kernels(backend: str) -> Any:
-    """The package with a back end's launchers. Both packages use the same names."""
-    return import_module(f"channelkan_fast.kernels.{_KERNEL_PACKAGES[backend]}")
+    """The module with a back end's launchers. Both modules use the same names."""
+    return import_module(f"channelkan_fast.kernels.{_LAUNCHERS[backend]}")
 
 
 def run_reference(function: Callable[..., Tensor], x: Tensor, *arguments: Any) -> Tensor:

@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 from .. import checkpoint
+from ..architectures import Model
 from ..baselines import Wiener
-from ..catalog import Model
 from ..console import notes, printable, track
 from ..data import Dataset
 from ..errors import InputError
 from ..graphed_step import GraphedStep
 from ..model import ChannelKAN
+from ..paths import PathLike
 from .batches import Batches
 from .processes import Processes
 from .recipe import Recipe
@@ -43,7 +44,7 @@ def train(
     model: Model,
     splits: Sequence[Split],
     recipe: Recipe,
-    out: checkpoint.PathLike,
+    out: PathLike,
     *,
     processes: Processes | None = None,
     resume: bool = True,

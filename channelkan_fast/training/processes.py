@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from ..predictor import checked_device
+from ..ops.backends import checked_device
 
 Value = TypeVar("Value")
 

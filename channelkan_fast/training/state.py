@@ -7,10 +7,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .. import checkpoint
-from ..catalog import Model
+from ..architectures import Model
 from ..data import Dataset
 from ..errors import InputError
 from .recipe import Recipe
@@ -62,7 +63,7 @@ class StateFile:
                     raise InputError(
                         f"{self.path} holds an unfinished run that differs in {', '.join(changed)}"
                     )
-                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+                tensors = {name: torch.tensor(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
                 stored = json.loads(metadata["standing"])
                 return tensors, Standing(stored["step"], [tuple(p) for p in stored["curve"]])
         except ValueError as error:

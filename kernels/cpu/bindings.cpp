@@ -294,6 +294,7 @@ PYBIND11_MODULE(CHANNELKAN_MODULE, module) {
   module.def("fusion", fusion);
   module.def("fusion_backward", fusion_backward);
   module.def("make_engine", make_engine);
+  module.def("default_threads", [] { return omp_get_max_threads(); });
   module.def("supported_isas", supported_isas);
   module.def("has_bf16_products", Bf16Pairs::available);
   module.def("multiply_add_loop", multiply_add_loop);

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, get_num_threads
 
-from .instruction_sets import native
+from .runtime import native
 
 
 def floats(tensor: Tensor | None) -> Any:

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from channelkan_fast.kernels import cpu
+from channelkan_fast.kernels.cpu import launchers
 
 from channelkan_fast import selfcheck
 from tests.cli.running import run
@@ -28,13 +29,16 @@ def _raises(x, coeffs):
 @pytest.mark.parametrize(
     ("kernel", "report"),
     [
-        (lambda x, coeffs, right=cpu.chebyshev_kan: right(x, coeffs) * 1.001, "error 1.0e-03"),
+        (
+            lambda x, c, right=launchers.chebyshev_kan: right(x, c) * 1.001,
+            "error 1.0e-03",
+        ),
         (lambda x, coeffs: torch.full_like(x, torch.nan), "error inf"),
         (_raises, "RuntimeError: no such instruction"),
     ],
 )
 def test_a_broken_kernel_fails_and_the_rest_still_run(monkeypatch, kernel, report):
-    monkeypatch.setattr(cpu, "chebyshev_kan", kernel)
+    monkeypatch.setattr(launchers, "chebyshev_kan", kernel)
     result = run("check")
     assert result.code == 1
     assert f"FAILED  chebyshev_kan     {report}" in result.out

@@ -53,15 +53,26 @@ def test_forks_keep_working_on_threads_and_the_isa_can_be_named():
     assert run_python(code, CHANNELKAN_ISA="baseline") == ["True", "0", "baseline"]
 
 
-def test_loading_before_torch_shares_one_pool_and_imports_nothing_optional():
-    code = """
-        import sys, channelkan_fast.kernels.cpu._baseline
-        import torch, channelkan_fast as ck
-        ck.Predictor("ar")(torch.ones(4, 8, 16, 48, dtype=torch.complex64))
-        print(len({line.split()[-1] for line in open("/proc/self/maps") if "libgomp" in line}))
-        print(*{"triton", "sionna", "matplotlib", "cupy"} & set(sys.modules))
+def test_numpy_predictions_need_no_torch_and_a_later_torch_shares_their_pool(tmp_path):
+    code = f"""
+        import sys, numpy as np, channelkan_fast as ck
+        from channelkan_fast.cli import app
+        from channelkan_fast.kernels import cpu
+        history = np.exp(0.3j * np.arange(16))[:, None] * np.ones((4, 8, 1, 48), np.complex64)
+        np.save("{tmp_path}/history.npy", history)
+        arguments = ["predict", "{tmp_path}/history.npy", "--out", "{tmp_path}/future.npy"]
+        app(arguments, standalone_mode=False)
+        predictor = ck.Predictor()
+        future = predictor(history)
+        print(cpu.threads(), "torch" in sys.modules)
+
+        import torch
+        torch.set_num_threads(2)
+        print(cpu.threads(), np.array_equal(predictor(torch.from_numpy(history)), future))
+        print(len({{line.split()[-1] for line in open("/proc/self/maps") if "libgomp" in line}}))
+        print(*{{"triton", "sionna", "matplotlib", "cupy"}} & set(sys.modules))
     """
-    assert run_python(code) == ["1"]
+    assert run_python(code, OMP_NUM_THREADS="3") == ["3", "False", "2", "True", "1"]
 
 
 def test_working_memory_does_not_grow_with_the_batch():

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from channelkan_fast import InputError
-from channelkan_fast.catalog import build_model, load_model, load_predictor
+from channelkan_fast.architectures import build_model, load_model
+from channelkan_fast.catalog import load_predictor
 from channelkan_fast.evaluation import evaluate
 from channelkan_fast.training import Recipe, train
 from channelkan_fast.training.batches import Batches

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from channelkan_fast import InputError
-from channelkan_fast.catalog import build_model
+from channelkan_fast.architectures import build_model
 from channelkan_fast.data import Dataset
 from channelkan_fast.training import Recipe
 from channelkan_fast.training.batches import Batches

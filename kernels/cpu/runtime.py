@@ -1,18 +1,35 @@
-"""Choosing among the native modules, of which there is one for each instruction set."""
+"""Loading the native modules, one for each instruction set, on the OpenMP runtime of torch."""
 
+import ctypes
 import functools
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
-
-import torch  # noqa: F401 - first, so that the modules bind to the OpenMP runtime that torch ships
 
 from channelkan_fast.errors import BackendError
 
 _chosen: str | None = os.environ.get("CHANNELKAN_ISA") or None
+
+
+def _share_openmp() -> None:
+    """Loads the runtime that torch ships, so that the modules and a later torch bind to one."""
+    if (torch := find_spec("torch")) and torch.origin:
+        for library in Path(torch.origin).parent.glob("lib/libgomp.so*"):
+            ctypes.CDLL(str(library))
+
+
+def threads() -> int:
+    """Torch's thread count; in a process without torch, OpenMP's default."""
+    if "torch" not in sys.modules:
+        return native().default_threads()
+    import torch  # waits, if another thread is still importing it
+
+    return torch.get_num_threads()
 
 
 def _is_built(name: str) -> bool:
@@ -22,6 +39,7 @@ def _is_built(name: str) -> bool:
 @functools.cache
 def available_isas() -> tuple[str, ...]:
     """The instruction sets that were built and that this CPU runs, fastest first."""
+    _share_openmp()
     try:
         baseline = import_module("._baseline", __package__)
     except ImportError as error:
