@@ -47,6 +47,7 @@ def train(
     rate: Annotated[float | None, _of_recipe("The peak rate.", "3e-3; 1e-3 with --init")] = None,
     snr: Annotated[str, _of_recipe("The noise on the history: LOW:HIGH dB, or inf.")] = "5:30",
     loss: Annotated[str, _of_recipe("nmse, or db to weigh easy and hard users alike.")] = "nmse",
+    optimiser: Annotated[str, _of_recipe("adam, or soap to learn more from each step.")] = "adam",
     validation: Annotated[float, _of_recipe("The share of the users held out.")] = 0.1,
     seed: Annotated[int, _of_recipe("Decides the first weights, split, batches and noise.")] = 0,
     resume: Annotated[
@@ -82,7 +83,7 @@ def train(
     given = {"batch": batch, "rate": training.FINE_TUNING_RATE if init and rate is None else rate}
     given = {name: value for name, value in given.items() if value is not None}
     recipe = training.Recipe.for_model(
-        config, steps=steps, snr=snr_range, loss=loss, seed=seed, **given
+        config, steps=steps, snr=snr_range, loss=loss, optimiser=optimiser, seed=seed, **given
     )
     if model is None:
         model = build_model(baseline or "channelkan", config, backend, seed)

@@ -133,7 +133,7 @@ class _Run:
         remaining = range(standing.step, steps)
         saved_at = time.monotonic()
         for index in track(remaining, "Training") if self.processes.leads else remaining:
-            step.rate.fill_(self.recipe.rate_at(index))
+            step.prepare(index)
             loss = update(*self.training.draw(index))
             standing.step = index + 1
             validates = standing.step in validate_at

@@ -30,6 +30,7 @@ class Recipe:
     snr: tuple[float, float] | None = (5.0, 30.0)
     loss: Literal["nmse", "db"] = "nmse"
     seed: int = 0
+    optimiser: Literal["adam", "soap"] = "adam"
 
     @classmethod
     def for_model(cls, config: Config, **changes: Any) -> "Recipe":
@@ -47,6 +48,8 @@ class Recipe:
             raise InputError(f"the SNR range must go from low to high, not {self.snr}")
         if self.loss not in ("nmse", "db"):
             raise InputError(f"loss must be 'nmse' or 'db', not {self.loss!r}")
+        if self.optimiser not in ("adam", "soap"):
+            raise InputError(f"optimiser must be 'adam' or 'soap', not {self.optimiser!r}")
 
     def describe_loss(self, loss: float) -> str:
         return f"{loss:.2f} dB" if self.loss == "db" else f"{loss:.4g}"

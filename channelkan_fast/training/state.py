@@ -58,7 +58,8 @@ class StateFile:
         try:
             with checkpoint.open_tensors(self.path, "run", "standing") as file:
                 metadata = file.metadata()
-                theirs, ours = json.loads(metadata["run"]), json.loads(self.run)
+                theirs = {"optimiser": "adam"} | json.loads(metadata["run"])  # 0.1.0 names none
+                ours = json.loads(self.run)
                 if changed := [name for name in ours if ours[name] != theirs.get(name)]:
                     raise InputError(
                         f"{self.path} holds an unfinished run that differs in {', '.join(changed)}"

@@ -1,12 +1,14 @@
 """One training step: the loss, its gradients and Adam, with no host synchronisation."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from .eigenbasis import DECAY, STEPS_BETWEEN_TURNS, Eigenbasis
 from .processes import Processes
 from .recipe import Recipe
 
@@ -14,6 +16,10 @@ from .recipe import Recipe
 DENSE_FUSION_RATE = 1 / 6
 # The `db` loss stops caring at -60 dB.
 NMSE_FLOOR = 1e-6
+ADAM_SETTINGS: dict[str, dict[str, Any]] = {
+    "adam": {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8},
+    "soap": {"beta1": 0.95, "beta2": DECAY, "eps": 1e-12},
+}
 
 
 def loss_of(prediction: Tensor, target: Tensor, kind: str) -> Tensor:
@@ -26,18 +32,25 @@ def loss_of(prediction: Tensor, target: Tensor, kind: str) -> Tensor:
 
 
 class Step:
-    """Updates a model's weights on a batch, at the rate in `rate`, and returns the loss.
+    """Updates a model's weights on a batch, and returns the loss. Call `prepare` before each.
 
     It calls torch's fused Adam directly, which clips the gradients in the same pass and spares
     the seconds that `torch.optim.Adam` spends on importing the compiler.
     """
 
     def __init__(self, model: nn.Module, recipe: Recipe, processes: Processes) -> None:
-        self.recipe, self.forward = recipe, processes.parallel(model)
+        self.recipe, self.processes, self.forward = recipe, processes, processes.parallel(model)
         self.weights = dict(model.named_parameters())
         self.rate = torch.zeros((), device=processes.device)
-        self.means = {name: torch.zeros_like(w) for name, w in self.weights.items()}
-        self.squares = {name: torch.zeros_like(w) for name, w in self.weights.items()}
+        self.bases = {
+            name: Eigenbasis(name, weight)
+            for name, weight in self.weights.items()
+            if recipe.optimiser == "soap" and Eigenbasis.serves(name, weight)
+        }
+        # What Adam updates: each weight, or else its change in its eigenbasis.
+        self.updated = self.weights | {name: basis.change for name, basis in self.bases.items()}
+        self.means = {name: torch.zeros_like(w) for name, w in self.updated.items()}
+        self.squares = {name: torch.zeros_like(w) for name, w in self.updated.items()}
         self.counts = {name: torch.zeros_like(self.rate) for name in self.weights}
         dense = "fusion.bias" in self.weights
         self.groups: dict[float, list[str]] = {}
@@ -53,11 +66,21 @@ class Step:
             "squares": self.squares,
             "counts": self.counts,
         }
-        return {
+        state = {
             f"{part}/{name}": tensor.detach()
             for part, tensors in parts.items()
             for name, tensor in tensors.items()
         }
+        for basis in self.bases.values():
+            state |= basis.state()
+        return state
+
+    def prepare(self, index: int) -> None:
+        """The work before step `index` that a CUDA graph can't hold."""
+        self.rate.fill_(self.recipe.rate_at(index))
+        if 0 < index < STEPS_BETWEEN_TURNS or index % STEPS_BETWEEN_TURNS == 0:
+            for name, basis in self.bases.items():
+                basis.turn(self.means[name], self.processes)
 
     def gradients(self, history: Tensor, target: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss on this process's share, and the gradients averaged over all processes."""
@@ -72,14 +95,19 @@ class Step:
         with torch.no_grad():
             norm = nn.utils.get_total_norm(gradients.values(), foreach=True)
             excess = (norm / self.recipe.clip).clamp_(min=1)
+            for name, basis in self.bases.items():
+                gradients[name] = basis.rotate(gradients[name], excess)
             for factor, names in self.groups.items():
                 weights, grads, means, squares, counts = (
                     [tensors[name] for name in names]
-                    for tensors in (self.weights, gradients, self.means, self.squares, self.counts)
+                    for tensors in (self.updated, gradients, self.means, self.squares, self.counts)
                 )
                 adam(
                     weights, grads, means, squares, [], counts,
                     fused=True, capturable=True, grad_scale=excess, lr=self.rate * factor,
-                    beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0, amsgrad=False, maximize=False,
+                    weight_decay=0, amsgrad=False, maximize=False,
+                    **ADAM_SETTINGS[self.recipe.optimiser],
                 )  # fmt: skip
+            for basis in self.bases.values():
+                basis.apply_change()
         return loss

@@ -10,6 +10,9 @@ import torch
 from channelkan_fast import Config, Predictor, ops, reference
 from channelkan_fast.engines.graphs import MOST_GRAPHS
 from channelkan_fast.graphed_step import WARM_UP_STEPS, GraphedStep
+from channelkan_fast.training import Recipe
+from channelkan_fast.training.processes import Processes
+from channelkan_fast.training.step import Step
 from channelkan_fast.verification import (
     MODEL_TOLERANCE,
     OP_TOLERANCE,
@@ -199,6 +202,20 @@ def test_a_graphed_training_step_equals_the_plain_one(model):
     plain = train(lambda step: step)
     assert all(map(torch.equal, train(lambda step: step), plain))
     assert max(map(relative_error, train(GraphedStep), plain)) <= OP_TOLERANCE
+
+
+@pytest.mark.parametrize("optimiser", ["adam", "soap"])
+def test_the_trainers_step_can_be_graphed(model, optimiser):
+    batches, recipe = [histories(2) for _ in range(WARM_UP_STEPS + 3)], Recipe(optimiser=optimiser)
+
+    def losses(wrap):
+        step = Step(random_model(model.config).cuda(), recipe, Processes(torch.device("cuda")))
+        update = wrap(step)
+        for index, history in enumerate(batches):
+            step.prepare(index)
+            yield update(history, history[..., :4, :].contiguous()).item()
+
+    assert list(losses(GraphedStep)) == pytest.approx(list(losses(lambda step: step)), rel=1e-5)
 
 
 @pytest.mark.parametrize("name", CALLS)

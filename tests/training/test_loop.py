@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import pytest
+import safetensors.torch
 import torch
 
 from channelkan_fast import InputError
@@ -12,6 +13,7 @@ from channelkan_fast.training.batches import Batches
 from tests.training.channels import SIZES, dataset, small_config
 
 RECIPE = Recipe(steps=30, batch=8)
+SOAP = replace(RECIPE, optimiser="soap")
 
 
 @pytest.fixture
@@ -54,9 +56,13 @@ def interrupted(out):
             run(out)
 
 
-@pytest.mark.parametrize(("preset", "peer"), [("paper", "hold"), ("array", "ar")])
-def test_a_trained_model_beats_its_peer_on_other_users(out, preset, peer):
-    run(out, Recipe(steps=200, batch=32, rate=1e-2), data=dataset(users=200), preset=preset)
+@pytest.mark.parametrize(
+    ("preset", "optimiser", "peer"),
+    [("paper", "adam", "hold"), ("array", "adam", "ar"), ("array", "soap", "ar")],
+)
+def test_a_trained_model_beats_its_peer_on_other_users(out, preset, optimiser, peer):
+    recipe = Recipe(steps=200, batch=32, rate=1e-2, optimiser=optimiser)
+    run(out, recipe, data=dataset(users=200), preset=preset)
     pair = [load_predictor(name, **SIZES) for name in (out, peer)]
     ours, theirs = evaluate(dataset(users=100, seed=1), pair, [10])
     assert ours.mean.nmse < 0.95 * theirs.mean.nmse
@@ -69,17 +75,20 @@ def test_one_seed_gives_one_result(out, tmp_path):
 
 
 @pytest.mark.parametrize("architecture", ["channelkan", "gru"])
-def test_an_interrupted_run_resumes_to_the_same_weights(out, tmp_path, architecture, monkeypatch):
+@pytest.mark.parametrize("recipe", [RECIPE, SOAP], ids=["adam", "soap"])
+def test_an_interrupted_run_resumes_to_the_same_weights(
+    out, tmp_path, recipe, architecture, monkeypatch
+):
     unbroken = tmp_path / "unbroken.safetensors"
-    expected = run(unbroken, architecture=architecture)
+    expected = run(unbroken, recipe, architecture)
     out.write_text("an earlier model")
     with monkeypatch.context() as patch:
         spoil(patch, 17, interrupt)
         with pytest.raises(KeyboardInterrupt):
-            run(out, architecture=architecture)
+            run(out, recipe, architecture)
     assert out.read_text() == "an earlier model"
     drawn = spoil(monkeypatch, None, None)
-    assert run(out, architecture=architecture) == expected
+    assert run(out, recipe, architecture) == expected
     assert [step for step in drawn if step >= 4] == list(range(15, 30))  # validation draws 0 to 3
     assert_same_weights(out, unbroken)
     assert set(tmp_path.iterdir()) == {out, unbroken}
@@ -95,6 +104,21 @@ def test_another_run_neither_takes_nor_discards_the_saved_state(out, interrupted
     assert run(out, **other, resume=False).curve[0][0] == 0
 
 
+def test_a_state_that_names_no_optimiser_resumes_with_adam(out, interrupted, monkeypatch):
+    (state,) = out.parent.iterdir()
+    with safetensors.safe_open(state, "pt") as file:
+        metadata = file.metadata()
+    older = metadata["run"].replace('"optimiser": "adam", ', "")
+    assert older != metadata["run"]
+    tensors = safetensors.torch.load(state.read_bytes())
+    safetensors.torch.save_file(tensors, state, metadata | {"run": older})
+    with pytest.raises(InputError, match="differs in optimiser"):
+        run(out, SOAP)
+    drawn = spoil(monkeypatch, None, None)
+    run(out)
+    assert min(step for step in drawn if step >= 4) == 15
+
+
 def test_a_damaged_state_is_refused(out, interrupted):
     (state,) = out.parent.iterdir()
     state.write_bytes(state.read_bytes()[:-8])
@@ -102,10 +126,11 @@ def test_a_damaged_state_is_refused(out, interrupted):
         run(out)
 
 
-def test_nan_stops_the_run_and_keeps_the_best_model(out, monkeypatch):
+@pytest.mark.parametrize("recipe", [RECIPE, SOAP], ids=["adam", "soap"])
+def test_nan_stops_the_run_and_keeps_the_best_model(out, recipe, monkeypatch):
     drawn = spoil(monkeypatch, 13, lambda history: history * torch.nan)
     with pytest.raises(InputError, match=r"turned nan by step 15 .*from step 12"):
-        run(out)
+        run(out, recipe)
     assert max(drawn) == 14
     assert load_model(out).fusion.weight.any()
     assert list(out.parent.iterdir()) == [out]

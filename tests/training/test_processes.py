@@ -46,3 +46,9 @@ def test_two_processes_give_the_gradients_and_the_model_of_one(folder):
     together, alone = (load_model(folder / f"{name}.safetensors") for name in ("together", "alone"))
     assert alone.fusion.weight.any()
     torch.testing.assert_close(together.state_dict(), alone.state_dict())
+
+
+def test_soap_keeps_the_processes_weights_equal(folder):
+    first, second = (safetensors.torch.load_file(folder / rank) for rank in "01")
+    assert first["delay.convs.0.bias"].any()
+    torch.testing.assert_close(first, second, rtol=0, atol=0)

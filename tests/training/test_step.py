@@ -3,6 +3,7 @@ import math
 
 import pytest
 import torch
+from torch.linalg import eigvalsh
 
 from channelkan_fast import InputError
 from channelkan_fast.architectures import build_model
@@ -11,6 +12,7 @@ from channelkan_fast.training import Recipe
 from channelkan_fast.training.batches import Batches
 from channelkan_fast.training.processes import Processes
 from channelkan_fast.training.step import DENSE_FUSION_RATE, Step, loss_of
+from channelkan_fast.verification import random_model, relative_error
 from tests.training.channels import dataset, small_config
 
 ALONE = Processes(torch.device("cpu"))
@@ -25,7 +27,7 @@ def test_steps_equal_torchs_adam_with_clipping():
     step, batches = Step(model, recipe, ALONE), Batches([dataset()], recipe, False, ALONE)
     for index in range(recipe.steps):
         (history, target), rate = batches.draw(index), recipe.rate_at(index)
-        step.rate.fill_(rate)
+        step.prepare(index)
         loss = step(history, target)
 
         optimiser.zero_grad()
@@ -37,6 +39,30 @@ def test_steps_equal_torchs_adam_with_clipping():
         optimiser.step()
         torch.testing.assert_close(loss, expected.detach())
     torch.testing.assert_close(model.state_dict(), twin.state_dict())
+
+
+def test_soap_is_adam_in_the_eigenbasis_of_the_gradients():
+    recipe = Recipe(steps=100, batch=32, clip=1e9, optimiser="soap")
+    model = random_model(small_config("array"))
+    step, batches = Step(model, recipe, ALONE), Batches([dataset()], recipe, True, ALONE)
+    weight, basis = model.delay.convs[0].weight, step.bases["delay.convs.0.weight"]
+    outer = inner = mean = squares = 0
+    for index in range(4):
+        before = weight.detach().flatten(1).clone()
+        step.prepare(index)
+        left, right = basis.left[0], basis.right[0]
+        for vectors, moment in [(left, outer), (right, inner)] if index else []:
+            assert relative_error(vectors.T @ moment @ vectors, eigvalsh(moment).diag()) < 1e-5
+        step(*batches.draw(index))
+
+        grad = weight.grad.flatten(1)
+        outer, inner = 0.99 * outer + grad @ grad.T, 0.99 * inner + grad.T @ grad
+        mean = 0.95 * mean + 0.05 * grad
+        squares = 0.99 * squares + 0.01 * (left.T @ grad @ right) ** 2
+        spread = (squares / (1 - 0.99 ** (index + 1))).sqrt() + 1e-12
+        move = left @ (left.T @ mean @ right / spread) @ right.T / (1 - 0.95 ** (index + 1))
+        taken = (before - weight.detach().flatten(1)) / recipe.rate_at(index)
+        assert relative_error(taken, move) < 1e-3  # a small difference of fp32 weights
 
 
 def test_the_two_losses():
@@ -85,7 +111,15 @@ def test_a_batch_that_processes_cant_share_is_refused():
 
 
 @pytest.mark.parametrize(
-    "change", [{"steps": 0}, {"rate": math.nan}, {"snr": (30, 5)}, {"loss": "l1"}, {"seed": -1}]
+    "change",
+    [
+        {"steps": 0},
+        {"rate": math.nan},
+        {"snr": (30, 5)},
+        {"loss": "l1"},
+        {"seed": -1},
+        {"optimiser": "sgd"},
+    ],
 )
 def test_a_wrong_recipe_is_refused(change):
     with pytest.raises(InputError, match=f"(?i){next(iter(change))}"):

@@ -1,6 +1,7 @@
 """Run by torchrun: saves each process's gradients, then trains."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import safetensors.torch
@@ -24,6 +25,15 @@ def gradients(preset, processes):
     return Step(model, RECIPE, processes).gradients(*batch)[1]
 
 
+def weights_after_soap(processes):
+    model = build_model("channelkan", small_config())
+    step = Step(model, replace(RECIPE, optimiser="soap"), processes)
+    for index in range(4):
+        step.prepare(index)
+        step(*Batches([dataset()], RECIPE, False, processes).draw(index))
+    return model.state_dict()
+
+
 def trained(out, processes):
     model = build_model("channelkan", small_config())
     return train(model, [dataset().split(0.25, 0)], RECIPE, out, processes=processes)
@@ -35,4 +45,5 @@ if __name__ == "__main__":
         for preset in ("paper", "array"):
             path = folder / f"{preset}-{processes.rank}-of-{processes.count}"
             safetensors.torch.save_file(gradients(preset, processes), path)
+        safetensors.torch.save_file(weights_after_soap(processes), folder / f"{processes.rank}")
         trained(folder / "together.safetensors", processes)
