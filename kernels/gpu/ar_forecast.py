@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs, disable-error-code="assignment, misc"
+# mypy: disable-error-code="assignment, misc"
 """The array forecast: for each delay tap, a covariance, a few small solves and their use.
 
 A program takes `TAPS` taps of one user at a time. The sums along the covariance's diagonals need
@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .kinds import Pointer, Scalar, Tile, Tiles
 from .launch import FULL_GRID, block_for, cdiv, launch, scratch, tuned
 from .numerics import norm, norms
 from .pieces import EXACT, multiply, split
@@ -21,7 +22,10 @@ _MOST_SCRATCH = 2**24
 
 
 @triton.jit
-def _antenna_block(taps, antenna, step, tap_live, gain, antennas, STEPS, PITCH, K):
+def _antenna_block(
+    taps: Pointer, antenna: Tile, step: Tile, tap_live: Tile, gain: Scalar, antennas: Scalar,
+    STEPS: tl.constexpr, PITCH: tl.constexpr, K: tl.constexpr,
+) -> tuple[Tile, Tile]:  # fmt: skip
     """The real and imaginary pieces of G, each `[taps, antennas, steps]`."""
     at = antenna.to(tl.int64)[:, None, None] * PITCH + step[None, :, None] * 2 * K
     live = (antenna < antennas)[:, None, None] & (step < STEPS)[None, :, None] & tap_live
@@ -33,9 +37,9 @@ def _antenna_block(taps, antenna, step, tap_live, gain, antennas, STEPS, PITCH, 
 
 @triton.jit
 def _store_covariance(
-    user, first_tap, gain, antennas, covariance, STEPS: tl.constexpr, PITCH: tl.constexpr,
-    K: tl.constexpr, TAPS: tl.constexpr,
-):  # fmt: skip
+    user: Pointer, first_tap: Scalar, gain: Scalar, antennas: Scalar, covariance: Pointer,
+    STEPS: tl.constexpr, PITCH: tl.constexpr, K: tl.constexpr, TAPS: tl.constexpr,
+) -> None:  # fmt: skip
     """Writes G^H G as `[tap, real or imaginary, column, row]`."""
     BLOCKS: tl.constexpr = (STEPS + 15) // 16
     pair = 2 * first_tap + tl.arange(0, 2 * TAPS)[None, None, :]
@@ -64,7 +68,9 @@ def _store_covariance(
 
 
 @triton.jit
-def _normal_equations(covariance, ahead, ridge, STEPS: tl.constexpr, ORDER: tl.constexpr):
+def _normal_equations(
+    covariance: Pointer, ahead: Tile, ridge: Scalar, STEPS: tl.constexpr, ORDER: tl.constexpr
+) -> tuple[Tiles, Tiles]:
     """The columns of each system, with its right-hand side last: tiles `[systems, rows]`."""
     row = tl.arange(0, _SIDE)[None, :]
     zero = tl.zeros((ahead.shape[0], _SIDE), tl.float32)
@@ -88,7 +94,7 @@ def _normal_equations(covariance, ahead, ridge, STEPS: tl.constexpr, ORDER: tl.c
 
 
 @triton.jit
-def _solve(real, imag):
+def _solve(real: Tiles, imag: Tiles) -> tuple[Tile, Tile]:
     """Gauss-Jordan elimination, a row in each lane. Positive definite systems need no swaps."""
     ORDER: tl.constexpr = len(real) - 1
     row = tl.arange(0, _SIDE)[None, :]
@@ -111,10 +117,10 @@ def _solve(real, imag):
 
 @triton.jit(do_not_specialize=["users"])
 def _forecast_kernel(
-    taps, row_norms, forecast, workspace, users, antennas, K: tl.constexpr, STEPS: tl.constexpr,
-    HORIZON: tl.constexpr, ORDER: tl.constexpr, PITCH: tl.constexpr, FORECAST_PITCH: tl.constexpr,
-    TAPS: tl.constexpr,
-):  # fmt: skip
+    taps: Pointer, row_norms: Pointer, forecast: Pointer, workspace: Pointer, users: Scalar,
+    antennas: Scalar, K: tl.constexpr, STEPS: tl.constexpr, HORIZON: tl.constexpr,
+    ORDER: tl.constexpr, PITCH: tl.constexpr, FORECAST_PITCH: tl.constexpr, TAPS: tl.constexpr,
+) -> None:  # fmt: skip
     SYSTEMS: tl.constexpr = _AHEAD * TAPS
     GROUPS: tl.constexpr = (K + TAPS - 1) // TAPS
     solutions = workspace + tl.program_id(0) * 2 * (SYSTEMS * _SIDE + TAPS * STEPS * STEPS)
@@ -147,10 +153,10 @@ def _forecast_kernel(
 
 @triton.jit
 def _extrapolate(
-    recent, solutions, forecast, first_tap, first_ahead, antennas, K: tl.constexpr,
-    HORIZON: tl.constexpr, ORDER: tl.constexpr, PITCH: tl.constexpr, FORECAST_PITCH: tl.constexpr,
-    TAPS: tl.constexpr,
-):  # fmt: skip
+    recent: Pointer, solutions: Pointer, forecast: Pointer, first_tap: Scalar, first_ahead: Scalar,
+    antennas: Scalar, K: tl.constexpr, HORIZON: tl.constexpr, ORDER: tl.constexpr,
+    PITCH: tl.constexpr, FORECAST_PITCH: tl.constexpr, TAPS: tl.constexpr,
+) -> None:  # fmt: skip
     """Applies each solution to every antenna's last steps, in tiles `[antennas, systems, 2]`."""
     SYSTEMS: tl.constexpr = _AHEAD * TAPS
     system, part = tl.arange(0, SYSTEMS)[None, :, None], tl.arange(0, 2)[None, None, :]
@@ -189,7 +195,10 @@ def forecast_taps(
 
 
 @triton.jit(do_not_specialize=["rows"])
-def _row_norms_kernel(x, row_norms, rows, width, ROWS: tl.constexpr, BLOCK: tl.constexpr):
+def _row_norms_kernel(
+    x: Pointer, row_norms: Pointer, rows: Scalar, width: Scalar, ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     tl.store(row_norms + row, norms(x + row * width, row < rows, width, BLOCK), row < rows)
 

@@ -1,4 +1,3 @@
-# mypy: allow-untyped-defs
 """A whole branch on one tile: spectral masking, the convolutions and the Chebyshev KAN.
 
 A program takes `SPAN` subcarriers of one link. Where a link needs several tiles they overlap by
@@ -25,6 +24,7 @@ from .convolution import (
     relu,
     widths_of,
 )
+from .kinds import Pointer, Pointers, Scalar, Tile
 from .launch import TUNING, launch, scratch
 from .partial_sums import sum_partials
 from .pieces import EXACT
@@ -40,17 +40,19 @@ WIDEST = 64
 
 
 @triton.constexpr_function
-def halo(subcarriers, widths):
+def halo(subcarriers: int, widths: Sequence[int]) -> int:
     return 0 if subcarriers <= SPAN.value else len(widths) - 1
 
 
 @triton.constexpr_function
-def tiles_per_link(subcarriers, widths):
+def tiles_per_link(subcarriers: int, widths: Sequence[int]) -> int:
     return -(-subcarriers // (SPAN.value - 2 * halo(subcarriers, widths)))
 
 
 @triton.jit
-def locate(program, K: tl.constexpr, WIDTHS: tl.constexpr):
+def locate(
+    program: Scalar, K: tl.constexpr, WIDTHS: tl.constexpr
+) -> tuple[Scalar, Scalar, Scalar, Scalar]:
     """A program's link, the first subcarrier of its tile, and the range of them that it owns."""
     TILES: tl.constexpr = tiles_per_link(K, WIDTHS)
     HALO: tl.constexpr = halo(K, WIDTHS)
@@ -60,35 +62,42 @@ def locate(program, K: tl.constexpr, WIDTHS: tl.constexpr):
 
 
 @triton.jit
-def tile_at(k, wanted, K: tl.constexpr, COUNT: tl.constexpr):
+def tile_at(k: Tile, wanted: Tile, K: tl.constexpr, COUNT: tl.constexpr) -> tuple[Tile, Tile]:
     """A tile's offsets within one link's `[COUNT, K]`, and the mask of its `wanted` subcarriers."""
     channel, live = channel_of(tl.arange(0, padded(COUNT))[None, :], COUNT)
     return channel * K + k[:, None], live & wanted[:, None]
 
 
 @triton.jit
-def _load_tile(rows, link, k, wanted, K: tl.constexpr, COUNT: tl.constexpr):
+def _load_tile(
+    rows: Pointer, link: Scalar, k: Tile, wanted: Tile, K: tl.constexpr, COUNT: tl.constexpr
+) -> Tile:
     at, live = tile_at(k, wanted, K, COUNT)
     return tl.load(rows + link * COUNT * K + at, live, 0.0).to(tl.float32)
 
 
 @triton.jit
-def _store_tile(rows, tile, link, k, wanted, K: tl.constexpr, COUNT: tl.constexpr):
+def _store_tile(
+    rows: Pointer, tile: Tile, link: Scalar, k: Tile, wanted: Tile, K: tl.constexpr,
+    COUNT: tl.constexpr,
+) -> None:  # fmt: skip
     at, live = tile_at(k, wanted, K, COUNT)
     tl.store(rows + link * COUNT * K + at, tile, live)
 
 
 @triton.jit
-def _bias(bias, COUNT: tl.constexpr):
+def _bias(bias: Pointer, COUNT: tl.constexpr) -> Tile:
     channel, live = channel_of(tl.arange(0, padded(COUNT)), COUNT)
     return tl.load(bias + channel, live, 0.0).to(tl.float32)[None, :]
 
 
 @triton.jit
 def branch_tile(
-    x, link, k, owned, table, packed, shifts, biases, coeffs, saved, K: tl.constexpr,
-    WIDTHS: tl.constexpr, KEEP: tl.constexpr, TERMS: tl.constexpr, PIECES: tl.constexpr,
-):  # fmt: skip
+    x: Tile, link: Scalar, k: Tile, owned: Tile, table: "Pointer | None", packed: Pointers,
+    shifts: Pointer, biases: Pointers, coeffs: "Pointer | None", saved: "Pointers | None",
+    K: tl.constexpr, WIDTHS: tl.constexpr, KEEP: tl.constexpr, TERMS: tl.constexpr,
+    PIECES: tl.constexpr,
+) -> Tile:  # fmt: skip
     """The features of the tile `x`. `table`, `coeffs` and `saved` may each be None."""
     SLOTS: tl.constexpr = x.shape[1] // 2
     if table is not None:
@@ -115,9 +124,10 @@ def branch_tile(
 
 @triton.jit
 def _branch_kernel(
-    x, table, packed, shifts, biases, coeffs, features, saved, K: tl.constexpr,
+    x: Pointer, table: "Pointer | None", packed: Pointers, shifts: Pointer, biases: Pointers,
+    coeffs: "Pointer | None", features: Pointer, saved: "Pointers | None", K: tl.constexpr,
     WIDTHS: tl.constexpr, KEEP: tl.constexpr, TERMS: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     link, first, low, high = locate(tl.program_id(0), K, WIDTHS)
     k = first + tl.arange(0, SPAN)
     owned = (k >= low) & (k < high)
@@ -131,8 +141,9 @@ def _branch_kernel(
 
 @triton.jit
 def _branch_backward_kernel(
-    grad, packed, shifts, saved, input_grads, K: tl.constexpr, WIDTHS: tl.constexpr
-):
+    grad: Pointer, packed: Pointers, shifts: Pointer, saved: Pointers, input_grads: Pointers,
+    K: tl.constexpr, WIDTHS: tl.constexpr,
+) -> None:  # fmt: skip
     """Takes the CNN's gradient back through every layer, storing that of each layer's input."""
     link, first, low, high = locate(tl.program_id(0), K, WIDTHS)
     k = first + tl.arange(0, SPAN)

@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs, disable-error-code="assignment, misc"
+# mypy: disable-error-code="assignment, misc"
 """The element-wise Chebyshev KAN: tanh, the recurrence and the contraction in one pass."""
 
 import math
@@ -8,44 +8,16 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .chebyshev import advance, first_kind, second_kind, tanh
+from .kinds import Pointer, Scalar, Tile
 from .launch import block_for, cdiv, launch, scratch, tuned
 from .partial_sums import count_shares, sum_partials
 
 
 @triton.jit
-def tanh(x):
-    """tanh x and its slope, each accurate near zero and near saturation."""
-    decay = tl.exp2(tl.abs(x) * -2.8853900817779268)  # exp(-2|x|)
-    inverse = 1.0 / (1.0 + decay)
-    far = (1.0 - decay) * inverse
-    s = x * x
-    near = x + x * s * (-1 / 3 + s * (2 / 15 + s * (-17 / 315 + s * (62 / 2835))))
-    return tl.where(s < 0.09, near, tl.where(x < 0, -far, far)), 4.0 * decay * inverse * inverse
-
-
-@triton.jit
-def advance(t, current, previous):
-    """One step of the recurrence that Chebyshev polynomials of both kinds follow.
-
-    `previous` is carried negated: Triton doesn't prefetch in a loop that hands a value on as it is.
-    """
-    return 2.0 * t * current + previous, current * -1.0
-
-
-@triton.jit
-def first_kind(t):
-    """T_0 and T_-1, to `advance` from."""
-    return tl.full(t.shape, 1.0, tl.float32), -t
-
-
-@triton.jit
-def second_kind(t):
-    """U_0 and U_-1, to `advance` from. The slope of T_m is m U_(m-1)."""
-    return tl.full(t.shape, 1.0, tl.float32), tl.full(t.shape, 0.0, tl.float32)
-
-
-@triton.jit
-def chebyshev_series(x, coeffs, stride, live, TERMS: tl.constexpr):
+def chebyshev_series(
+    x: Tile, coeffs: Pointer, stride: Scalar, live: Tile, TERMS: tl.constexpr
+) -> Tile:
     """The sum of c_m T_m(tanh x). `coeffs` points at each c_0; terms lie `stride` apart."""
     t, _ = tanh(x)
     term, previous = first_kind(t)
@@ -58,7 +30,7 @@ def chebyshev_series(x, coeffs, stride, live, TERMS: tl.constexpr):
 
 
 @triton.jit
-def _columns(tile, BLOCK: tl.constexpr):
+def _columns(tile: Scalar, BLOCK: tl.constexpr) -> Tile:
     """Four columns to a thread whatever the dtypes, so that no tile changes its layout."""
     column = tile.to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     return tl.max_contiguous(column, 4 if BLOCK > 4 else BLOCK)[None, :]
@@ -66,8 +38,9 @@ def _columns(tile, BLOCK: tl.constexpr):
 
 @triton.jit(do_not_specialize=["batch"])
 def _kan_kernel(
-    x, coeffs, y, batch, width, TERMS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr
-):
+    x: Pointer, coeffs: Pointer, y: Pointer, batch: Scalar, width: Scalar, TERMS: tl.constexpr,
+    ROWS: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     across = tl.cdiv(width, BLOCK)
     row = ((tl.program_id(0) // across).to(tl.int64) * ROWS + tl.arange(0, ROWS))[:, None]
     column = _columns(tl.program_id(0) % across, BLOCK)
@@ -78,9 +51,9 @@ def _kan_kernel(
 
 @triton.jit(do_not_specialize=["batch"])
 def _kan_backward_kernel(
-    grad, x, coeffs, x_grad, partials, batch, width,
-    TERMS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
-):  # fmt: skip
+    grad: Pointer, x: Pointer, coeffs: Pointer, x_grad: Pointer, partials: Pointer, batch: Scalar,
+    width: Scalar, TERMS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     column = _columns(tl.program_id(0), BLOCK)
     share = tl.program_id(1)
     sums, slopes = (), ()

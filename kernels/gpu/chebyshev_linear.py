@@ -1,4 +1,3 @@
-# mypy: allow-untyped-defs
 """The dense Chebyshev layer: the basis is made in registers and contracted on the tensor cores."""
 
 import math
@@ -7,7 +6,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .chebyshev_kan import advance, first_kind, tanh
+from .chebyshev import advance, first_kind, tanh
+from .kinds import Pointer, Scalar, Tile, Tiles
 from .launch import HOPPER, cdiv, generation, launch, scratch, tuned
 from .partial_sums import count_shares, sum_partials
 from .pieces import PIECES_OF, load_pieces, multiply, pack, split, transposed
@@ -17,17 +17,20 @@ _SIDE = tl.constexpr(64)
 
 
 @triton.jit
-def _padded(size):
+def _padded(size: Scalar) -> Scalar:
     return tl.cdiv(tl.cast(size, tl.int64), _SIDE) * _SIDE
 
 
 @triton.jit
-def _span(tile, SIZE: tl.constexpr):
+def _span(tile: Scalar, SIZE: tl.constexpr) -> Tile:
     return tl.cast(tile, tl.int64) * SIZE + tl.arange(0, SIZE)
 
 
 @triton.jit
-def _packed_tile(packed, plane, row, column, rows, columns, PIECES: tl.constexpr):
+def _packed_tile(
+    packed: Pointer, plane: Scalar, row: Tile, column: Tile, rows: Scalar, columns: Scalar,
+    PIECES: tl.constexpr,
+) -> Tiles:  # fmt: skip
     size = _padded(rows) * _padded(columns)
     at = plane * PIECES * size + row[:, None] * _padded(columns) + column[None, :]
     return load_pieces(packed + at, size, None, PIECES)
@@ -35,9 +38,10 @@ def _packed_tile(packed, plane, row, column, rows, columns, PIECES: tl.constexpr
 
 @triton.jit(do_not_specialize=["batch"])
 def _linear_kernel(
-    x, weights, y, batch, inputs, outputs, terms,
-    BASIS: tl.constexpr, WEIGHT: tl.constexpr, WIDE: tl.constexpr, DEPTH: tl.constexpr,
-):  # fmt: skip
+    x: Pointer, weights: Pointer, y: Pointer, batch: Scalar, inputs: Scalar, outputs: Scalar,
+    terms: Scalar, BASIS: tl.constexpr, WEIGHT: tl.constexpr, WIDE: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:  # fmt: skip
     across = tl.cdiv(outputs, WIDE)
     row, output = _span(tl.program_id(0) // across, _SIDE), _span(tl.program_id(0) % across, WIDE)
     row_live = (row < batch)[:, None]
@@ -57,9 +61,10 @@ def _linear_kernel(
 
 @triton.jit(do_not_specialize=["batch"])
 def _linear_input_gradient_kernel(
-    x, grad, weights, x_grad, batch, inputs, outputs, terms,
-    GRAD: tl.constexpr, WEIGHT: tl.constexpr, WIDE: tl.constexpr, DEPTH: tl.constexpr,
-):  # fmt: skip
+    x: Pointer, grad: Pointer, weights: Pointer, x_grad: Pointer, batch: Scalar, inputs: Scalar,
+    outputs: Scalar, terms: Scalar, GRAD: tl.constexpr, WEIGHT: tl.constexpr, WIDE: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:  # fmt: skip
     across = tl.cdiv(inputs, WIDE)
     row, inner = _span(tl.program_id(0) // across, _SIDE), _span(tl.program_id(0) % across, WIDE)
     at = row[:, None] * inputs + inner[None, :]
@@ -82,9 +87,10 @@ def _linear_input_gradient_kernel(
 
 @triton.jit(do_not_specialize=["batch"])
 def _linear_weight_gradient_kernel(
-    x, grad, partials, batch, inputs, outputs, TERMS: tl.constexpr,
-    BASIS: tl.constexpr, GRAD: tl.constexpr, WIDE: tl.constexpr, DEPTH: tl.constexpr,
-):  # fmt: skip
+    x: Pointer, grad: Pointer, partials: Pointer, batch: Scalar, inputs: Scalar, outputs: Scalar,
+    TERMS: tl.constexpr, BASIS: tl.constexpr, GRAD: tl.constexpr, WIDE: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:  # fmt: skip
     m, block = tl.program_id(0) % TERMS, tl.program_id(0) // TERMS
     across, share = tl.cdiv(outputs, WIDE), tl.program_id(1)
     inner, output = _span(block // across, _SIDE), _span(block % across, WIDE)

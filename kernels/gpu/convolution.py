@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs, disable-error-code="assignment, misc"
+# mypy: disable-error-code="assignment, misc"
 """Convolutions along the subcarriers, with kernel 3, as matrix products.
 
 A tile has subcarriers down and channels across. The channels are padded to a multiple of 32, half
@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .kinds import Pointer, Pointers, Scalar, Tile, Tiles
 from .launch import FULL_GRID, cdiv, launch, scratch, tuned
 from .numerics import pick
 from .partial_sums import count_shares
@@ -22,12 +23,12 @@ _BLOCK = tl.constexpr(32)
 
 
 @triton.constexpr_function
-def padded(channels):
+def padded(channels: int) -> int:
     return (channels + 31) // 32 * 32
 
 
 @triton.jit
-def channel_of(column, COUNT: tl.constexpr):
+def channel_of(column: Tile, COUNT: tl.constexpr) -> tuple[Tile, Tile]:
     """The channel that each of a tile's columns holds, and whether it holds one."""
     if padded(COUNT) == COUNT:
         channel, live = column, column < COUNT
@@ -40,7 +41,9 @@ def channel_of(column, COUNT: tl.constexpr):
 
 
 @triton.jit
-def _pack_layer(weight, packed, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr):
+def _pack_layer(
+    weight: Pointer, packed: Pointer, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr
+) -> None:
     ACROSS: tl.constexpr = padded(OUTPUTS) // _BLOCK
     SIZE: tl.constexpr = padded(INPUTS) * padded(OUTPUTS)
     tile, tap = tl.program_id(0), tl.program_id(1)
@@ -57,7 +60,9 @@ def _pack_layer(weight, packed, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr):
 
 
 @triton.jit
-def _pack_convolutions_kernel(shifts, weights, packed, WIDTHS: tl.constexpr):
+def _pack_convolutions_kernel(
+    shifts: Pointer, weights: Pointers, packed: Pointers, WIDTHS: tl.constexpr
+) -> None:
     for layer in tl.static_range(len(weights)):
         if tl.program_id(2) == layer:
             _pack_layer(weights[layer], packed[layer], WIDTHS[layer], WIDTHS[layer + 1])
@@ -91,9 +96,9 @@ def pack_convolutions(weights: Sequence[Tensor]) -> tuple[tuple[Tensor, ...], Te
 
 @triton.jit
 def _tap_weights(
-    packed, tap, source, target, SOURCES: tl.constexpr, TARGETS: tl.constexpr,
-    PIECES: tl.constexpr, ADJOINT: tl.constexpr,
-):  # fmt: skip
+    packed: Pointer, tap: Scalar, source: Tile, target: Tile, SOURCES: tl.constexpr,
+    TARGETS: tl.constexpr, PIECES: tl.constexpr, ADJOINT: tl.constexpr,
+) -> Tiles:  # fmt: skip
     """The matrix for the subcarrier `tap - 1` away. `ADJOINT` runs the layer backwards."""
     SIZE: tl.constexpr = SOURCES * TARGETS
     if ADJOINT:
@@ -104,7 +109,10 @@ def _tap_weights(
 
 
 @triton.jit
-def convolve(x, packed, shifts, TARGETS: tl.constexpr, PIECES: tl.constexpr, ADJOINT: tl.constexpr):
+def convolve(
+    x: Tile, packed: Pointer, shifts: Pointer, TARGETS: tl.constexpr, PIECES: tl.constexpr,
+    ADJOINT: tl.constexpr,
+) -> Tile:  # fmt: skip
     """One layer on a tile that stays on the chip, with zeros beyond the tile's ends.
 
     Rows move by a product with a matrix of ones and zeros, which is exact. `tl.gather` would take
@@ -134,12 +142,14 @@ def convolve(x, packed, shifts, TARGETS: tl.constexpr, PIECES: tl.constexpr, ADJ
 
 
 @triton.jit
-def relu(x):
+def relu(x: Tile) -> Tile:
     return tl.where(x < 0, 0.0, x)  # `tl.maximum` would swallow NaN
 
 
 @triton.jit
-def _positions(tile, count, K: tl.constexpr, LENGTH: tl.constexpr):
+def _positions(
+    tile: Scalar, count: Scalar, K: tl.constexpr, LENGTH: tl.constexpr
+) -> tuple[Tile, Tile, Tile]:
     """The link and subcarrier of `LENGTH` of the batch's `count` positions, and which exist."""
     position = tl.cast(tile, tl.int64) * LENGTH + tl.arange(0, LENGTH)
     return position // K, (position % K).to(tl.int32), position < count
@@ -147,9 +157,10 @@ def _positions(tile, count, K: tl.constexpr, LENGTH: tl.constexpr):
 
 @triton.jit
 def _conv_layer_kernel(
-    x, packed, bias, gate, residual, y, count, K: tl.constexpr,
-    SOURCES: tl.constexpr, TARGETS: tl.constexpr, LENGTH: tl.constexpr, WIDE: tl.constexpr,
-):  # fmt: skip
+    x: Pointer, packed: Pointer, bias: "Pointer | None", gate: "Pointer | None",
+    residual: "Pointer | None", y: Pointer, count: Scalar, K: tl.constexpr, SOURCES: tl.constexpr,
+    TARGETS: tl.constexpr, LENGTH: tl.constexpr, WIDE: tl.constexpr,
+) -> None:  # fmt: skip
     link, k, exists = _positions(tl.program_id(0), count, K, LENGTH)
     target = tl.program_id(1) * WIDE + tl.arange(0, WIDE)
     total = tl.zeros((LENGTH, WIDE), tl.float32)
@@ -203,9 +214,10 @@ def conv_layer(
 
 @triton.jit
 def _conv_gradients_kernel(
-    _device, inputs, grads, weight_partials, bias_partials, count, K: tl.constexpr,
-    WIDTHS: tl.constexpr, LENGTH: tl.constexpr, TALL: tl.constexpr,
-):  # fmt: skip
+    _device: Pointer, inputs: Pointers, grads: Pointers, weight_partials: Pointers,
+    bias_partials: Pointers, count: Scalar, K: tl.constexpr, WIDTHS: tl.constexpr,
+    LENGTH: tl.constexpr, TALL: tl.constexpr,
+) -> None:  # fmt: skip
     """A program sums one tap's block of one layer's gradient over its share of the positions."""
     tap, block = tl.program_id(0) % 3, tl.program_id(0) // 3
     layer, share = tl.program_id(1), tl.program_id(2)

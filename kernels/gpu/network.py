@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs
+# mypy: disable-error-code="assignment"
 """The network for inference: from a complex window to the fusion, with weights packed once.
 
 The window comes in one domain, and the programs of the other domain transform it as they load it.
@@ -16,6 +16,7 @@ from torch import Tensor
 
 from .branch import WIDEST, branch_tile, locate, tile_at, tiles_per_link
 from .convolution import SPAN, pack_convolutions, padded, widths_of
+from .kinds import Pointer, Pointers, Scalar, Tile
 from .launch import FULL_GRID, TUNING, WITH_TENSOR_MEMORY, cdiv, generation, launch, scratch, tuned
 from .numerics import norm
 from .partial_sums import count_shares, sum_partials
@@ -27,13 +28,13 @@ _HEADROOM = tl.constexpr(4.0)
 
 
 @triton.jit
-def _either(pair, domain):
+def _either(pair: Pointers, domain: Scalar) -> Pointer:
     """The frequency or the delay branch's pointer."""
     return tl.where(domain == 0, pair[0], pair[1])
 
 
 @triton.jit
-def _each_layer(pairs, domain):
+def _each_layer(pairs: Pointers, domain: Scalar) -> Pointers:
     chosen = ()
     for layer in tl.static_range(len(pairs)):
         chosen += (_either(pairs[layer], domain),)
@@ -42,10 +43,12 @@ def _each_layer(pairs, domain):
 
 @triton.jit
 def _network_kernel(
-    window, dft, tables, packed, shifts, biases, coeffs, tap_fusion, output, scales, plane,
-    K: tl.constexpr, PITCH: tl.constexpr, WIDTHS: tl.constexpr, KEEP: tl.constexpr,
-    TERMS: tl.constexpr, HORIZON: tl.constexpr, PRIOR: tl.constexpr, PIECES: tl.constexpr,
-):  # fmt: skip
+    window: Pointer, dft: Pointer, tables: "Pointers | None", packed: Pointers, shifts: Pointer,
+    biases: Pointers, coeffs: "Pointers | None", tap_fusion: "Pointer | None", output: Pointer,
+    scales: "Pointer | None", plane: Scalar, K: tl.constexpr, PITCH: tl.constexpr,
+    WIDTHS: tl.constexpr, KEEP: tl.constexpr, TERMS: tl.constexpr, HORIZON: tl.constexpr,
+    PRIOR: tl.constexpr, PIECES: tl.constexpr,
+) -> None:  # fmt: skip
     """One branch of one link. With `PRIOR` the window is in taps, and ends with the forecast."""
     STEPS: tl.constexpr = WIDTHS[0] // 2
     domain = tl.program_id(0) % 2
@@ -86,12 +89,14 @@ def _network_kernel(
 
 
 @triton.constexpr_function
-def _padded_horizon(horizon):
+def _padded_horizon(horizon: int) -> int:
     return max(8, 1 << (horizon - 1).bit_length())
 
 
 @triton.jit
-def _fuse_taps(features, weights, domain, HORIZON: tl.constexpr, PIECES: tl.constexpr):
+def _fuse_taps(
+    features: Tile, weights: Pointer, domain: Scalar, HORIZON: tl.constexpr, PIECES: tl.constexpr
+) -> Tile:
     INPUTS: tl.constexpr = features.shape[1]
     OUTPUTS: tl.constexpr = 2 * _padded_horizon(HORIZON)
     at = tl.arange(0, INPUTS)[:, None] * OUTPUTS + tl.arange(0, OUTPUTS)[None, :]
@@ -102,9 +107,10 @@ def _fuse_taps(features, weights, domain, HORIZON: tl.constexpr, PIECES: tl.cons
 
 @triton.jit(do_not_specialize=["links"])
 def _dense_fusion_kernel(
-    features, weights, bias, scales, partials, links, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr,
-    PIECES: tl.constexpr, BLOCK: tl.constexpr, DEPTH: tl.constexpr,
-):  # fmt: skip
+    features: Pointer, weights: Pointer, bias: Pointer, scales: Pointer, partials: Pointer,
+    links: Scalar, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr, PIECES: tl.constexpr,
+    BLOCK: tl.constexpr, DEPTH: tl.constexpr,
+) -> None:  # fmt: skip
     PITCH: tl.constexpr = (OUTPUTS + 127) // 128 * 128
     SIZE: tl.constexpr = (INPUTS + 127) // 128 * 128 * PITCH
     ACROSS: tl.constexpr = (OUTPUTS + BLOCK - 1) // BLOCK

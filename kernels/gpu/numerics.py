@@ -1,12 +1,13 @@
-# mypy: allow-untyped-defs
 """Small device functions that several kernels share."""
 
 import triton
 import triton.language as tl
 
+from .kinds import Pointer, Scalar, Scalars, Tile
+
 
 @triton.jit
-def pick(options, index):
+def pick(options: Scalars, index: Tile) -> Tile:
     """`options[index]` for a tuple and a run-time index."""
     chosen = options[0]
     for position in tl.static_range(1, len(options)):
@@ -15,7 +16,7 @@ def pick(options, index):
 
 
 @triton.jit
-def unit_root(turns, PERIOD: tl.constexpr):
+def unit_root(turns: Tile, PERIOD: tl.constexpr) -> tuple[Tile, Tile]:
     """The cosine and sine of 2 pi `turns` / `PERIOD`, for whole `turns` from 0 up.
 
     The angle is reduced in integers, so quarter turns are exact. `tl.cos` would bring float64
@@ -32,14 +33,14 @@ def unit_root(turns, PERIOD: tl.constexpr):
 
 
 @triton.jit
-def inverse_power_of_two(peak):
+def inverse_power_of_two(peak: Tile) -> Tile:
     """The power of two that brings `peak` near 1. It is finite for zero too."""
     exponent = tl.minimum(peak.to(tl.int32, bitcast=True) & 0x7F800000, 0x7E800000)
     return (0x7F000000 - exponent).to(tl.float32, bitcast=True)
 
 
 @triton.jit
-def norms(starts, live, count, BLOCK: tl.constexpr):
+def norms(starts: Pointer, live: Tile, count: Scalar, BLOCK: tl.constexpr) -> Tile:
     """The Euclidean norm of the `count` numbers from each of `starts`, at any amplitude."""
     offset = tl.arange(0, BLOCK)[None, :]
     peak = tl.zeros((starts.shape[0], BLOCK), tl.float32)
@@ -56,7 +57,7 @@ def norms(starts, live, count, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def norm(start, count, BLOCK: tl.constexpr):
+def norm(start: Pointer, count: Scalar, BLOCK: tl.constexpr) -> Scalar:
     """`norms` for one run of numbers."""
     only = tl.zeros((1,), tl.int32)
     return tl.sum(norms(start + only, only == 0, count, BLOCK))

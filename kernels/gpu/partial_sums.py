@@ -1,4 +1,3 @@
-# mypy: allow-untyped-defs
 """Weight gradients: programs write partial sums, and one launch adds them in a fixed order.
 
 There are no atomics, so a gradient repeats bit for bit.
@@ -11,6 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .kinds import Pointer, Pointers, Scalar, Scalars
 from .launch import FULL_GRID, cdiv, launch
 
 _SHARES = tl.constexpr(32)
@@ -23,7 +23,7 @@ def count_shares(tiles: int, programs_per_share: int, grid: int = FULL_GRID) -> 
 
 
 @triton.jit
-def _add_shares(partials, total, shares, size):
+def _add_shares(partials: Pointer, total: Pointer, shares: Scalar, size: Scalar) -> None:
     first = tl.program_id(0).to(tl.int64) * _BLOCK
     if first < size:
         column = first + tl.arange(0, _BLOCK)
@@ -36,7 +36,9 @@ def _add_shares(partials, total, shares, size):
 
 
 @triton.jit
-def _sum_kernel(_device, partials, totals, shares, sizes):
+def _sum_kernel(
+    _device: Pointer, partials: Pointers, totals: Pointers, shares: Scalars, sizes: Scalars
+) -> None:
     for index in tl.static_range(len(partials)):
         if tl.program_id(1) == index:
             _add_shares(partials[index], totals[index], shares[index], sizes[index])

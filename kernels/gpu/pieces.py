@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs, disable-error-code="assignment"
+# mypy: disable-error-code="assignment"
 """Matrix products on the tensor cores, at the precision of fp32 or of bf16.
 
 An fp32 number is the exact sum of three bf16 *pieces*. Six products of pieces give an fp32 product
@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .kinds import Pointer, Scalar, Tile, Tiles
 from .launch import INTERPRETED, cdiv, launch, scratch
 
 EXACT = tl.constexpr(3)
@@ -19,7 +20,7 @@ _INTERPRETED = tl.constexpr(INTERPRETED)
 
 
 @triton.jit
-def split(x, PIECES: tl.constexpr):
+def split(x: Tile, PIECES: tl.constexpr) -> Tiles:
     """A tuple of bf16 tiles, the largest first, that sum to the fp32 tile `x`."""
     pieces = ()
     for _ in tl.static_range(PIECES):
@@ -30,7 +31,7 @@ def split(x, PIECES: tl.constexpr):
 
 
 @triton.jit
-def transposed(pieces):
+def transposed(pieces: Tiles) -> Tiles:
     flipped = ()
     for index in tl.static_range(len(pieces)):
         flipped += (tl.trans(pieces[index]),)
@@ -38,7 +39,9 @@ def transposed(pieces):
 
 
 @triton.jit
-def load_pieces(pointers, stride, live, PIECES: tl.constexpr):
+def load_pieces(
+    pointers: Pointer, stride: Scalar, live: "Tile | None", PIECES: tl.constexpr
+) -> Tiles:
     """Pieces that lie `stride` apart. `live` is a mask, or None."""
     pieces = ()
     for index in tl.static_range(PIECES):
@@ -47,14 +50,16 @@ def load_pieces(pointers, stride, live, PIECES: tl.constexpr):
 
 
 @triton.jit
-def store_pieces(pointers, stride, x, live, PIECES: tl.constexpr):
+def store_pieces(
+    pointers: Pointer, stride: Scalar, x: Tile, live: "Tile | None", PIECES: tl.constexpr
+) -> None:
     pieces = split(x, PIECES)
     for index in tl.static_range(PIECES):
         tl.store(pointers + index * stride, pieces[index], live)
 
 
 @triton.jit
-def dot(a, b, total):
+def dot(a: Tile, b: Tile, total: "Tile | None") -> Tile:
     """`total + a @ b` for bf16 tiles; `total` may be None."""
     if _INTERPRETED:  # the interpreter would multiply bf16's bit patterns as integers
         a, b = a.to(tl.float32), b.to(tl.float32)
@@ -62,7 +67,7 @@ def dot(a, b, total):
 
 
 @triton.jit
-def multiply(a, b):
+def multiply(a: Tiles, b: Tiles) -> Tile:
     """The fp32 product of two tuples of pieces, less the terms below their joint precision.
 
     Tensor cores truncate as they add. So the small terms go first, and callers add the result to
@@ -79,9 +84,10 @@ def multiply(a, b):
 
 @triton.jit
 def _pack_kernel(
-    source, packed, rows, columns, padded_rows, padded_columns, plane_step, row_step, column_step,
+    source: Pointer, packed: Pointer, rows: Scalar, columns: Scalar, padded_rows: Scalar,
+    padded_columns: Scalar, plane_step: Scalar, row_step: Scalar, column_step: Scalar,
     PIECES: tl.constexpr, BLOCK: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     across = padded_columns // BLOCK
     tile, plane = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
     row = (tile // across * BLOCK + tl.arange(0, BLOCK))[:, None]

@@ -1,4 +1,3 @@
-# mypy: allow-untyped-defs
 """Multi-scale spectral masking: the DFT, the ranking, the masks and the mixing in one pass.
 
 A tile holds one column of the input in each row. Its spectrum is T real *slots*: slots 2b and
@@ -14,6 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .kinds import Pointer, Scalar, Tile, Tiles
 from .launch import block_for, cdiv, launch, scratch, tuned
 from .numerics import inverse_power_of_two, pick, unit_root
 from .partial_sums import count_shares, sum_partials
@@ -21,24 +21,24 @@ from .pieces import EXACT, load_pieces, multiply, split, store_pieces, transpose
 
 
 @triton.jit
-def _bin_of(slot, STEPS: tl.constexpr):
+def _bin_of(slot: Tile, STEPS: tl.constexpr) -> Tile:
     return tl.where((slot == 1) & (STEPS % 2 == 0), STEPS // 2, slot // 2)
 
 
 @triton.jit
-def _dft_entry(step, slot, STEPS: tl.constexpr):
+def _dft_entry(step: Tile, slot: Tile, STEPS: tl.constexpr) -> Tile:
     cosine, sine = unit_root(step * _bin_of(slot, STEPS), STEPS)
     entry = tl.where((slot % 2 == 0) | ((slot == 1) & (STEPS % 2 == 0)), cosine, sine)
     return tl.where((step < STEPS) & (slot < STEPS + STEPS % 2), entry, 0.0)
 
 
 @triton.jit
-def _inverse_entry(step, slot, STEPS: tl.constexpr):
+def _inverse_entry(step: Tile, slot: Tile, STEPS: tl.constexpr) -> Tile:
     return _dft_entry(step, slot, STEPS) * tl.where(slot < 2, 1.0 / STEPS, 2.0 / STEPS)
 
 
 @triton.jit
-def _table_kernel(mix, table, STEPS: tl.constexpr, SLOTS: tl.constexpr):
+def _table_kernel(mix: Pointer, table: Pointer, STEPS: tl.constexpr, SLOTS: tl.constexpr) -> None:
     plane = tl.program_id(0)
     row = (tl.program_id(1) * 16 + tl.arange(0, 16))[:, None]
     column = (tl.program_id(2) * 16 + tl.arange(0, 16))[None, :]
@@ -56,7 +56,7 @@ def _table_kernel(mix, table, STEPS: tl.constexpr, SLOTS: tl.constexpr):
 
 
 @triton.jit
-def _times_matrix(pieces, table, plane, TRANSPOSED: tl.constexpr):
+def _times_matrix(pieces: Tiles, table: Pointer, plane: Scalar, TRANSPOSED: tl.constexpr) -> Tile:
     """The product of `pieces` and as many pieces of one of the table's matrices."""
     SLOTS: tl.constexpr = pieces[0].shape[1]
     SIZE: tl.constexpr = SLOTS * SLOTS
@@ -73,12 +73,14 @@ def _times_matrix(pieces, table, plane, TRANSPOSED: tl.constexpr):
 
 
 @triton.constexpr_function
-def _ranks_needed(keep, steps):
+def _ranks_needed(keep: Sequence[int], steps: int) -> int:
     return max([count for count in keep if count <= steps // 2], default=0)
 
 
 @triton.jit
-def ranked_spectrum(x, table, STEPS: tl.constexpr, KEEP: tl.constexpr):
+def ranked_spectrum(
+    x: Tile, table: Pointer, STEPS: tl.constexpr, KEEP: tl.constexpr
+) -> tuple[Tile, Tile]:
     """Each row's spectrum, and each slot's rank; ranks that no scale tells apart are equal.
 
     Forward and backward both call this, and so agree on every mask.
@@ -109,7 +111,9 @@ def ranked_spectrum(x, table, STEPS: tl.constexpr, KEEP: tl.constexpr):
 
 
 @triton.jit
-def mix_scales(spectrum, rank, table, KEEP: tl.constexpr, PIECES: tl.constexpr):
+def mix_scales(
+    spectrum: Tile, rank: Tile, table: Pointer, KEEP: tl.constexpr, PIECES: tl.constexpr
+) -> Tile:
     """The sum over the scales of each one's kept slots, inverted and mixed."""
     total = tl.zeros(spectrum.shape, tl.float32)
     for scale in range(len(KEEP)):
@@ -120,8 +124,9 @@ def mix_scales(spectrum, rank, table, KEEP: tl.constexpr, PIECES: tl.constexpr):
 
 @triton.jit
 def _tile_of(
-    tile, count, first_step, columns, STEPS: tl.constexpr, ROWS: tl.constexpr, SLOTS: tl.constexpr
-):
+    tile: Scalar, count: Scalar, first_step: Scalar, columns: Scalar, STEPS: tl.constexpr,
+    ROWS: tl.constexpr, SLOTS: tl.constexpr,
+) -> tuple[Tile, Tile]:  # fmt: skip
     """Offsets and mask of `ROWS` of the `count` columns, counted through the whole batch."""
     index = tl.cast(tile, tl.int64) * ROWS + tl.arange(0, ROWS)
     step = tl.arange(0, SLOTS)[None, :] + first_step
@@ -131,16 +136,16 @@ def _tile_of(
 
 @triton.jit
 def _spectral_kernel(
-    x, table, z, count, COLUMNS: tl.constexpr,
+    x: Pointer, table: Pointer, z: Pointer, count: Scalar, COLUMNS: tl.constexpr,
     STEPS: tl.constexpr, KEEP: tl.constexpr, ROWS: tl.constexpr, SLOTS: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     at, live = _tile_of(tl.program_id(0), count, 0, COLUMNS, STEPS, ROWS, SLOTS)
     spectrum, rank = ranked_spectrum(tl.load(x + at, live, 0.0).to(tl.float32), table, STEPS, KEEP)
     tl.store(z + at, mix_scales(spectrum, rank, table, KEEP, EXACT), live)
 
 
 @triton.jit
-def _input_gradient(grad, rank, table, KEEP: tl.constexpr):
+def _input_gradient(grad: Tiles, rank: Tile, table: Pointer, KEEP: tl.constexpr) -> Tile:
     total = tl.zeros(rank.shape, tl.float32)
     for scale in range(len(KEEP)):
         unmixed = _times_matrix(grad, table, 1 + scale, True)
@@ -150,10 +155,11 @@ def _input_gradient(grad, rank, table, KEEP: tl.constexpr):
 
 @triton.jit
 def _spectral_backward_kernel(
-    grad, x, table, x_grad, z, partials, count, COLUMNS: tl.constexpr,
-    STEPS: tl.constexpr, KEEP: tl.constexpr, ROWS: tl.constexpr, SLOTS: tl.constexpr,
-    GROUP: tl.constexpr, PART: tl.constexpr,
-):  # fmt: skip
+    grad: Pointer, x: Pointer, table: Pointer, x_grad: "Pointer | None", z: "Pointer | None",
+    partials: Pointer, count: Scalar, COLUMNS: tl.constexpr, STEPS: tl.constexpr,
+    KEEP: tl.constexpr, ROWS: tl.constexpr, SLOTS: tl.constexpr, GROUP: tl.constexpr,
+    PART: tl.constexpr,
+) -> None:  # fmt: skip
     """A program sums, over its share of the tiles, `PART` rows of `GROUP` scales' gradients."""
     share, group = tl.program_id(0), tl.program_id(1)
     first_step = tl.program_id(2) * PART if PART < SLOTS else 0

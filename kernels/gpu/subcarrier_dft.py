@@ -1,4 +1,3 @@
-# mypy: allow-untyped-defs
 """The unitary DFT over the subcarriers, as a matrix product at fp32's precision.
 
 Complex arrays are fp32 with a last axis of 2. In a tile, subcarriers run down, and across run the
@@ -12,6 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .kinds import Pointer, Scalar, Tile
 from .launch import cdiv, launch, tuned
 from .numerics import norms
 from .pieces import EXACT, load_pieces, multiply, pack, split
@@ -28,7 +28,7 @@ def dft_table(subcarriers: int, device: torch.device) -> Tensor:
 
 
 @triton.jit
-def to_pairs(tile):
+def to_pairs(tile: Tile) -> Tile:
     """A tile as rows of complex pairs, `[rows, 2 * subcarriers]`."""
     SPAN: tl.constexpr = tile.shape[0]
     ROWS: tl.constexpr = tile.shape[1] // 2
@@ -36,14 +36,16 @@ def to_pairs(tile):
 
 
 @triton.jit
-def from_pairs(pairs):
+def from_pairs(pairs: Tile) -> Tile:
     ROWS: tl.constexpr = pairs.shape[0]
     SPAN: tl.constexpr = pairs.shape[1] // 2
     return tl.reshape(tl.permute(tl.reshape(pairs, (ROWS, SPAN, 2)), (1, 2, 0)), (SPAN, 2 * ROWS))
 
 
 @triton.jit
-def dft_tile(starts, live, table, k, K: tl.constexpr, INVERSE: tl.constexpr):
+def dft_tile(
+    starts: Pointer, live: Tile, table: Pointer, k: Tile, K: tl.constexpr, INVERSE: tl.constexpr
+) -> Tile:
     """The DFT, at subcarriers `k`, of the complex rows that begin at `starts`; zero outside K."""
     ROWS: tl.constexpr = starts.shape[0]
     PITCH: tl.constexpr = (2 * K + _SPAN - 1) // _SPAN * _SPAN
@@ -65,10 +67,11 @@ def dft_tile(starts, live, table, k, K: tl.constexpr, INVERSE: tl.constexpr):
 
 @triton.jit(do_not_specialize=["rows"])
 def _dft_kernel(
-    source, table, target, addend, row_norms, rows, K: tl.constexpr, STEPS: tl.constexpr,
+    source: Pointer, table: Pointer, target: Pointer, addend: "Pointer | None",
+    row_norms: "Pointer | None", rows: Scalar, K: tl.constexpr, STEPS: tl.constexpr,
     SOURCE_PITCH: tl.constexpr, TARGET_PITCH: tl.constexpr, INVERSE: tl.constexpr,
     ROWS: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     link, within, exists = row // STEPS, row % STEPS * 2 * K, row < rows
     starts, first = source + link * SOURCE_PITCH + within, tl.program_id(1) * _SPAN
