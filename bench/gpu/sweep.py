@@ -41,7 +41,7 @@ def _linear(links: int, device: str) -> Work:
     grad, x, coeffs = _random(device, (links, size), (links, size), (size, size, 5))
     return lambda: [
         gpu.chebyshev_linear(x, coeffs),
-        *gpu.chebyshev_linear_backward(grad, x, coeffs),
+        *gpu.chebyshev_linear_backward(grad, x, coeffs, input_grad=True),
     ]
 
 

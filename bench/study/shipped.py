@@ -29,6 +29,7 @@ ANTENNAS: list[Literal["directional", "omni"]] = ["directional", "omni"]
 PANELS = [(1, 2, 2), (2, 2, 2), (4, 4, 1), (4, 4, 2), (4, 8, 2)]
 # Training reaches a little past the speeds and SNRs that are checked: a fit is worst at its edges.
 TRAINED_SPEEDS = ",".join(map(str, [0, 0, 2, *range(5, 140, 5)]))
+RECIPE = ["--optimiser=soap", "--loss=db", "--snr=0:40", "--batch=256", "--rate=2e-3"]
 CHECKED_SPEEDS = "0,3,10,30,60,90,120"
 CHECKED_SNRS = (0, 10, 18, 25, 35)
 CHECK_SEED = 3000  # far from those of the training files
@@ -72,24 +73,9 @@ def train(
     # Users and turns. `ar` is hardest to beat on large arrays, and the paper's set-up matters most.
     mix = [(each, users, 2 if each.antennas >= 32 else 1) for each in scenarios(TRAINED_SPEEDS)]
     mix.append((Scenario("10:120"), 4 * users, 12))
-    still = [
-        (each, users // 4, 1) for each in scenarios("0") if not each.los and each.antennas >= 32
-    ]
-    stages = [
-        (mix, ["--snr=0:38", f"--steps={steps}"]),
-        # Larger batches at lower rates, for the small gains that are left at high SNR.
-        (mix, ["--snr=0:42", "--batch=256", f"--steps={steps // 2}"]),
-        # Users at rest leave the least room for error: `ar` reaches -44 dB on them.
-        (mix + still, ["--snr=0:38", "--batch=256", "--rate=4e-4", f"--steps={steps // 8}"]),
-    ]
-    start: list[str] = []
-    for number, (sources, recipe) in enumerate(stages, start=1):
-        weights = work / f"stage-{number}-{users}-users-{steps}-steps.safetensors"
-        if not weights.exists():
-            files = simulated_files(sources, work)
-            command = [sys.executable, "-m", "channelkan_fast", "train", *files, "--loss=db"]
-            subprocess.run([*command, *recipe, *start, f"--out={weights}"], check=True)
-        start = [f"--init={weights}"]
+    weights = work / f"{users}-users-{steps}-steps.safetensors"
+    command = [sys.executable, "-m", "channelkan_fast", "train", *simulated_files(mix, work)]
+    subprocess.run([*command, *RECIPE, f"--steps={steps}", f"--out={weights}"], check=True)
     shutil.copyfile(weights, out)
 
 

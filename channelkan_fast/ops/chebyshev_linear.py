@@ -1,14 +1,37 @@
 """The dense Chebyshev layer."""
 
+from typing import Any
+
 from torch import Tensor
 
 from .. import limits, reference
 from ..errors import InputError
 from .backends import choose, run_reference
-from .registry import register_layer
+from .registry import empty_like, register
 
-_fused = register_layer(
-    "chebyshev_linear", fake=lambda x, coeffs: x.new_empty((*x.shape[:-1], coeffs.shape[1]))
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, coeffs, ctx.backend = inputs
+    ctx.save_for_backward(x, coeffs)
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    input_grad = ctx.needs_input_grad[0]
+    grads = _fused_backward(grad, *ctx.saved_tensors, input_grad, ctx.backend)
+    return grads[0] if input_grad else None, grads[-1], None
+
+
+# A network's first layer needs no gradient for x, which is a third of the work.
+_fused_backward = register(
+    "chebyshev_linear_backward(Tensor grad, Tensor x, Tensor coeffs, bool input_grad, str backend)"
+    " -> Tensor[]",
+    lambda grad, x, coeffs, input_grad: list(empty_like(x if input_grad else None, coeffs)),
+)
+_fused = register(
+    "chebyshev_linear(Tensor x, Tensor coeffs, str backend) -> Tensor",
+    lambda x, coeffs: x.new_empty((*x.shape[:-1], coeffs.shape[1])),
+    _save,
+    _backward,
 )
 
 

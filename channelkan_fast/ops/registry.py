@@ -92,10 +92,8 @@ def empty_like(*tensors: Tensor | None) -> tuple[Tensor, ...]:
     return tuple(tensor.new_empty(tensor.shape) for tensor in tensors if tensor is not None)
 
 
-def register_layer(
-    name: str, options: str = "", fake: Callable[..., Tensor] = lambda x, *_: x.new_empty(x.shape)
-) -> Callable[..., Tensor]:
-    """Defines `name(x, weight, *options, backend)`, and a backward op that recomputes."""
+def register_layer(name: str, options: str = "") -> Callable[..., Tensor]:
+    """Defines `name(x, weight, *options, backend)`, shaped like x; its backward op recomputes."""
     arguments = f"Tensor x, Tensor weight, {options}str backend"
     backward_op = register(
         f"{name}_backward(Tensor grad, {arguments}) -> (Tensor, Tensor)",
@@ -109,4 +107,6 @@ def register_layer(
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         return backward_op(grad, *ctx.saved_tensors, *ctx.options) + (None,) * len(ctx.options)
 
-    return register(f"{name}({arguments}) -> Tensor", fake, save, backward)
+    return register(
+        f"{name}({arguments}) -> Tensor", lambda x, *_: x.new_empty(x.shape), save, backward
+    )

@@ -54,12 +54,12 @@ void chebyshev_linear(Array x, Array coeffs, Array y, Index threads) {
   run(threads, [&](int team) { op.forward(in, out, team); });
 }
 
-void chebyshev_linear_backward(Array grad, Array x, Array coeffs, Array dx, Array dcoeffs,
+void chebyshev_linear_backward(Array grad, Array x, Array coeffs, MaybeArray dx, Array dcoeffs,
                                Index threads) {
   const float* in = input(x, "x", {kAny, kAny});
   const ChebyshevLinear op = linear_op(x, coeffs);
   const float* g = input(grad, "grad", {op.batch, op.outputs});
-  float* din = output(dx, "dx", {op.batch, op.inputs});
+  float* din = dx ? output(*dx, "dx", {op.batch, op.inputs}) : nullptr;
   float* dseries = output(dcoeffs, "dcoeffs", {op.inputs, op.outputs, op.terms});
   run(threads, [&](int team) { op.backward(g, in, din, dseries, team); });
 }

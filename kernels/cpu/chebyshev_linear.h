@@ -25,43 +25,63 @@ struct ChebyshevLinear {
     });
   }
 
+  // `dx` may be null.
   void backward(const float* grad, const float* x, float* dx, float* dcoeffs, int threads) const {
-    // One job is a panel of inputs, with the lanes along them. Its weights are [terms, outputs].
+    const Gradient gradient(grad, batch, outputs, useful(threads));
+    // One job is a panel of inputs, with the lanes along them.
     parallel_jobs(ceil_div(inputs, kPanel), useful(threads), [&](Index job, int team) {
       const Index first = job * kPanel, width = std::min(kPanel, inputs - first);
-      const Index plane = outputs * kPanel, span = outputs * terms;
-      Scratch<> weights(terms * plane), total(terms * plane), turned(kOutputBlock * terms * kPanel);
-      const auto block_of = [&](const Scratch<>& all, Index m, Index o) {
-        return Rows{all.data() + m * plane + o * kPanel, kPanel};
-      };
-      const auto term_of = [&](Index m) { return turned.rows(terms * kPanel).from(0, m * kPanel); };
-      for (Index o = 0; o < outputs; o += kOutputBlock) {
-        const Index count = std::min(kOutputBlock, outputs - o);
-        if (width < kPanel) std::fill_n(turned.data(), count * terms * kPanel, 0.f);
-        transpose({coeffs + first * span + o * terms, span}, turned.rows(kPanel), width,
-                  count * terms);
-        for (Index m = 1; m < terms; ++m)
-          copy_rows(term_of(m), block_of(weights, m, o), count, kPanel);
-      }
+      const Index span = outputs * terms, size = span * kPanel;
+      Scratch<> weights(dx ? size : 0),
+          total(size);  // [terms, outputs] and [outputs, terms] of lanes
+      if (dx) pack_panel(first, width, weights.data());
       const auto add = [&](Index begin, Index end, float* sum) {
         for (Index row = begin; row < end; row += kRowBlock)
-          backward_block({grad + row * outputs, outputs}, {x + row * inputs + first, inputs},
-                         {dx + row * inputs + first, inputs}, std::min(kRowBlock, end - row), width,
-                         weights.data(), sum);
+          backward_block(gradient, row, {x + row * inputs + first, inputs},
+                         {dx ? dx + row * inputs + first : nullptr, inputs},
+                         std::min(kRowBlock, end - row), width, weights.data(), sum);
       };
-      parallel_sum(batch, 16 * kRowBlock, team, total.data(), terms * plane, add);
-      for (Index o = 0; o < outputs; o += kOutputBlock) {
-        const Index count = std::min(kOutputBlock, outputs - o);
-        for (Index m = 0; m < terms; ++m)
-          copy_rows(block_of(total, m, o), term_of(m), count, kPanel);
-        transpose(turned.rows(kPanel), {dcoeffs + first * span + o * terms, span}, count * terms,
-                  width);
-      }
+      parallel_sum(batch, 16 * kRowBlock, team, total.data(), size, add);
+      for (Index o = 0; o < outputs; ++o)
+        for (Index c = 0; c < kPanel; c += kLanes)
+          store(&total[o * terms * kPanel + c], splat(gradient.sums[o]));
+      // A few rows at a time: more would crowd into one cache set.
+      for (Index c = 0; c < width; c += kLanes)
+        transpose(total.rows(kPanel).from(0, c), {dcoeffs + (first + c) * span, span}, span,
+                  std::min(kLanes, width - c));
     });
   }
 
  private:
   static constexpr Index kRowBlock = 132, kOutputBlock = 132;  // multiples of kTileRows
+  static constexpr Index kPackedTogether = 8;
+
+  // The output's gradient in blocks of columns, which in place would crowd into a few cache sets.
+  // Its column sums are the gradient of every T_0.
+  struct Gradient {
+    Index batch, stride;
+    Scratch<> blocks, sums;
+
+    Gradient(const float* grad, Index batch, Index outputs, int threads)
+        : batch(batch),
+          stride(padded(std::min(outputs, kOutputBlock))),
+          blocks(ceil_div(outputs, kOutputBlock) * batch * stride),
+          sums(outputs) {
+      const auto add = [&](Index begin, Index end, float* sum) {
+        for (Index row = begin; row < end; ++row) {
+          add_to(sum, grad + row * outputs, outputs);
+          for (Index o = 0; o < outputs; o += kOutputBlock)
+            copy_rows({grad + row * outputs + o, 0}, block(row, o), 1,
+                      std::min(kOutputBlock, outputs - o));
+        }
+      };
+      parallel_sum(batch, kRowBlock, threads, sums.data(), outputs, add);
+    }
+
+    Rows block(Index row, Index output) const {
+      return blocks.rows(stride).from(output / kOutputBlock * batch + row);
+    }
+  };
 
   int useful(int threads) const { return batch * inputs * outputs < 32768 ? 1 : threads; }
 
@@ -95,13 +115,18 @@ struct ChebyshevLinear {
       const Index count = std::min(step, inputs - start), whole = padded(count);
       const Index panel_size = whole * terms * kPanel;
       if (whole > count) std::fill_n(weights.data(), panels * panel_size, 0.f);
-      for (Index i = 0; i < count; ++i) {
+      // A few inputs at a time, so that both the reads and the writes come in runs.
+      for (Index group = 0; group < count; group += kPackedTogether) {
         for (Index p = 0; p < panels; ++p) {
           const Index width = std::min(kPanel, columns - p * kPanel);
-          float* packed = weights.data() + p * panel_size + i * kPanel;
-          transpose({coeffs + ((start + i) * outputs + first + p * kPanel) * terms, terms},
-                    {packed, whole * kPanel}, width, terms, true);
-          add_to(bias.data() + p * kPanel, packed, padded(width));
+          for (Index i = group; i < std::min(count, group + kPackedTogether); ++i) {
+            const float* source = coeffs + ((start + i) * outputs + first + p * kPanel) * terms;
+            for (Index at = 0; at < terms * kPanel; at += 16)
+              __builtin_prefetch(source + 2 * terms * kPanel + at);
+            float* packed = weights.data() + p * panel_size + i * kPanel;
+            transpose({source, terms}, {packed, whole * kPanel}, width, terms, true);
+            add_to(bias.data() + p * kPanel, packed, padded(width));
+          }
         }
       }
       for (Index row = 0; row < rows; row += kRowBlock) {
@@ -118,10 +143,23 @@ struct ChebyshevLinear {
     for (Index r = 0; r < rows; ++r) add_to(y[r], bias.data(), columns);
   }
 
-  void backward_block(ConstRows grad, ConstRows x, Rows dx, Index rows, Index width,
-                      const float* weights, float* dweights) const {
-    const Index plane = rows * kPanel, columns = padded(width), stride = padded(kOutputBlock);
-    Scratch<> basis(terms * plane), dbasis(terms * plane), near(rows * stride), sums(stride);
+  // The weights of `width` inputs as [terms, outputs, kPanel], less those of T_0.
+  void pack_panel(Index first, Index width, float* weights) const {
+    Scratch<> turned(kOutputBlock * terms * kPanel);
+    for (Index o = 0; o < outputs; o += kOutputBlock) {
+      const Index count = std::min(kOutputBlock, outputs - o);
+      transpose({coeffs + (first * outputs + o) * terms, outputs * terms}, turned.rows(kPanel),
+                width, count * terms, true);
+      for (Index m = 1; m < terms; ++m)
+        copy_rows(turned.rows(terms * kPanel).from(0, m * kPanel),
+                  {weights + (m * outputs + o) * kPanel, kPanel}, count, padded(width));
+    }
+  }
+
+  void backward_block(const Gradient& gradient, Index row, ConstRows x, Rows dx, Index rows,
+                      Index width, const float* weights, float* dweights) const {
+    const Index plane = rows * kPanel, columns = padded(width);
+    Scratch<> basis(terms * plane), dbasis(terms * plane);
     // Plane 0 would be all ones, so it holds tanh(x) instead.
     squash(x, rows, width, [&](Index r, Index c, Vec t) {
       float* to = basis.data() + r * kPanel + c;
@@ -131,27 +169,16 @@ struct ChebyshevLinear {
     });
     for (Index o = 0; o < outputs; o += kOutputBlock) {
       const Index count = std::min(kOutputBlock, outputs - o);
-      // A compact copy: columns of `grad` itself would crowd into a few cache sets.
-      std::fill_n(sums.data(), stride, 0.f);
-      for (Index r = 0; r < rows; ++r) {
-        for (Index c = 0; c < count; c += kLanes) {
-          const Vec g = load(grad[r] + o + c, count - c);
-          store(near.rows(stride)[r] + c, g);
-          store(sums.data() + c, load(sums.data() + c) + g);
-        }
-      }
-      for (Index i = 0; i < count; ++i)
-        for (float* to = dweights + (o + i) * kPanel; to < dweights + (o + i + 1) * kPanel;
-             to += kLanes)
-          store(to, load(to) + sums[i]);
+      const ConstRows g = gradient.block(row, o);
       for (Index m = 1; m < terms; ++m) {
-        const Index at = (m * outputs + o) * kPanel;
-        multiply(near.rows(stride), ConstRows{weights + at, kPanel},
-                 dbasis.rows(kPanel).from(m * rows), rows, count, columns, o > 0);
-        multiply(Left::transposed(near.rows(stride)), basis.rows(kPanel).from(m * rows),
-                 {dweights + at, kPanel}, count, rows, columns, true);
+        if (dx.data)
+          multiply(g, ConstRows{weights + (m * outputs + o) * kPanel, kPanel},
+                   dbasis.rows(kPanel).from(m * rows), rows, count, columns, o > 0);
+        multiply(Left::transposed(g), basis.rows(kPanel).from(m * rows),
+                 {dweights + (o * terms + m) * kPanel, terms * kPanel}, count, rows, columns, true);
       }
     }
+    if (!dx.data) return;
     for (Index r = 0; r < rows; ++r) {
       for (Index c = 0; c < width; c += kLanes) {
         Recurrence slope = Recurrence::slopes(load(basis.data() + r * kPanel + c));

@@ -71,12 +71,15 @@ def chebyshev_linear(x: Tensor, coeffs: Tensor) -> Tensor:
     return _as(x.dtype, y)
 
 
-def chebyshev_linear_backward(grad: Tensor, x: Tensor, coeffs: Tensor) -> tuple[Tensor, ...]:
-    def fill(dx: np.ndarray, dcoeffs: np.ndarray) -> None:
-        g, rows, dx = (_by_last_axes(array, 1) for array in (floats(grad), floats(x), dx))
-        native().chebyshev_linear_backward(g, rows, floats(coeffs), dx, dcoeffs, get_num_threads())
+def chebyshev_linear_backward(
+    grad: Tensor, x: Tensor, coeffs: Tensor, input_grad: bool
+) -> list[Tensor]:
+    def fill(*grads: np.ndarray) -> None:
+        inputs = (_by_last_axes(floats(grad), 1), _by_last_axes(floats(x), 1), floats(coeffs))
+        dx = _by_last_axes(grads[0], 1) if input_grad else None
+        native().chebyshev_linear_backward(*inputs, dx, grads[-1], get_num_threads())
 
-    return tuple(_gradients((x, coeffs), fill, x.numel() * grad.numel()))
+    return _gradients([x, coeffs] if input_grad else [coeffs], fill, x.numel() * grad.numel())
 
 
 def spectral_topk(x: Tensor, mix: Tensor, keep: Sequence[int]) -> Tensor:

@@ -142,19 +142,26 @@ def chebyshev_linear(x: Tensor, coeffs: Tensor) -> Tensor:
     return y
 
 
-def chebyshev_linear_backward(grad: Tensor, x: Tensor, coeffs: Tensor) -> tuple[Tensor, Tensor]:
-    batch, (inputs, outputs, terms), side = math.prod(x.shape[:-1]), coeffs.shape, _SIDE.value
-    weights = _packed_weights(coeffs)
-    grad = pack(grad.view(1, batch, outputs), PIECES_OF[grad.dtype], side)
-    (depth, options), wide = tuned("chebyshev_linear"), _wide(outputs)
-
-    x_grad, narrow = scratch(x, *x.shape, dtype=x.dtype), _widest() // 2
+def _input_gradient(grad: Tensor, x: Tensor, coeffs: Tensor) -> Tensor:
+    """From the output's gradient, packed."""
+    batch, narrow, weights = math.prod(x.shape[:-1]), _widest() // 2, _packed_weights(coeffs)
+    x_grad, (depth, options) = scratch(x, *x.shape, dtype=x.dtype), tuned("chebyshev_linear")
     launch(
-        _linear_input_gradient_kernel, (cdiv(batch, side) * cdiv(inputs, narrow),),
+        _linear_input_gradient_kernel, (cdiv(batch, _SIDE.value) * cdiv(len(coeffs), narrow),),
         x, grad, weights, x_grad, batch, *coeffs.shape, grad.shape[1], weights.shape[1],
         narrow, depth, **options,
     )  # fmt: skip
+    return x_grad
 
+
+def chebyshev_linear_backward(
+    grad: Tensor, x: Tensor, coeffs: Tensor, input_grad: bool
+) -> list[Tensor]:
+    batch, (inputs, outputs, terms), side = math.prod(x.shape[:-1]), coeffs.shape, _SIDE.value
+    grad = pack(grad.view(1, batch, outputs), PIECES_OF[grad.dtype], side)
+    x_grads = [_input_gradient(grad, x, coeffs)] if input_grad else []
+
+    (depth, options), wide = tuned("chebyshev_linear"), _wide(outputs)
     blocks = terms * cdiv(inputs, side) * cdiv(outputs, wide)
     partials = scratch(x, count_shares(cdiv(batch, 4 * depth), blocks), *coeffs.shape)
     launch(
@@ -162,4 +169,4 @@ def chebyshev_linear_backward(grad: Tensor, x: Tensor, coeffs: Tensor) -> tuple[
         x, grad, partials, batch, *coeffs.shape, _basis_pieces(coeffs), grad.shape[1], wide, depth,
         **options,
     )  # fmt: skip
-    return x_grad, sum_partials([partials], [coeffs])[0]
+    return x_grads + sum_partials([partials], [coeffs])
