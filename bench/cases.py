@@ -217,13 +217,14 @@ def _op(
     weight: Tensor,
     setting: Setting,
     backward: bool,
+    input_grad: bool = True,
 ) -> Contest:
     functions = {OURS: ours}
     if "eager" in setting.peers:
         functions["eager"] = plain
     if "torch.compile" in setting.peers:
         functions["torch.compile"] = peers.compiled(plain, setting.device)
-    inputs = [x.to(setting.device).requires_grad_(backward) for x in inputs]
+    inputs = [x.to(setting.device).requires_grad_(backward and input_grad) for x in inputs]
     weight = torch.nn.Parameter(weight.to(setting.device), requires_grad=backward)
     grad = torch.randn_like(ours(inputs[0], weight))
 
@@ -231,7 +232,8 @@ def _op(
         function: Op, x: Tensor, weight: Tensor = weight, grad: Tensor = grad
     ) -> tuple[Tensor, ...]:
         y = function(x, weight)
-        return (y, *torch.autograd.grad(y, (x, weight), grad)) if backward else (y,)
+        leaves = (x, weight) if input_grad else (weight,)
+        return (y, *torch.autograd.grad(y, leaves, grad)) if backward else (y,)
 
     runs = {name: _rotating(functools.partial(results, f), inputs) for name, f in functions.items()}
     expected = results(oracle, inputs[0].double(), weight.double(), grad.double())
@@ -271,11 +273,11 @@ def spectral_topk(config: ck.Config, links: int, setting: Setting, backward: boo
 
 
 def chebyshev_linear(
-    rows: int, features: int, degree: int, setting: Setting, backward: bool
+    rows: int, features: int, degree: int, setting: Setting, backward: bool, input_grad: bool = True
 ) -> Contest:
     inputs = [torch.randn(rows, features) for _ in range(INPUTS)]
     coeffs = torch.randn(features, features, degree + 1)
     functions = (ck.ops.chebyshev_linear, peers.usual_chebyshev_linear, reference.chebyshev_linear)
-    contest = _op(*functions, inputs, coeffs, setting, backward)
-    work = (3 if backward else 1) * rows * coeffs.numel()
+    contest = _op(*functions, inputs, coeffs, setting, backward, input_grad)
+    work = (2 + input_grad if backward else 1) * rows * coeffs.numel()
     return dataclasses.replace(contest, multiply_adds=work, peer_tolerance=ACOS_TOLERANCE)

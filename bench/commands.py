@@ -1,37 +1,84 @@
-"""`python -m bench.commands`: every command from file to file, start-up included."""
+"""`python -m bench.commands`: every command from file to file beside its peers, with start-up."""
 
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 from typing import Annotated
 
+import numpy as np
+import torch
 import typer
 
+from channelkan_fast import ChannelKAN, export
+from channelkan_fast.verification import MODEL_TOLERANCE
+
 from . import timing
+from .scripts.predict import USERS
+from .suites import PORTS
 
+# The command, then each peer's. The first word is a module.
+OURS = "channelkan_fast"
 SIZED = {
-    "simulate": "simulate --users {users} --out data.h5",
-    "inspect": "inspect data.h5",
-    "train, 500 steps": "train data.h5 --steps 500 --out model-{users}.safetensors",
-    "evaluate": "evaluate data.h5 --snr 18",
-    "predict": "predict data.h5 --out future.npy",
+    "simulate": (
+        f"{OURS} simulate --users {{users}} --out data.h5",
+        {"Sionna's UMa": "bench.scripts.simulate --users {users} --out theirs.h5"},
+    ),
+    "inspect": (f"{OURS} inspect data.h5", {}),
+    "train, 500 steps": (
+        f"{OURS} train data.h5 --steps 500",
+        {"eager torch": f"{OURS} train data.h5 --steps 500 --backend reference"},
+    ),
+    "evaluate": (
+        f"{OURS} evaluate data.h5 --snr 18",
+        {"eager torch": f"{OURS} evaluate data.h5 --snr 18 --backend reference"},
+    ),
+    "predict": (
+        f"{OURS} predict data.h5 --out ours.npy",
+        {
+            "ONNX Runtime": "bench.scripts.predict onnxruntime fixed.onnx data.h5 peer-1.npy",
+            "OpenVINO": "bench.scripts.predict openvino fixed.onnx data.h5 peer-2.npy",
+        },
+    ),
 }
-UNSIZED = {
-    "--help": "--help",
-    "check": "check",
-    "export": "export --out model.onnx",
-    "demo": "demo",
-}
+UNSIZED = ("--help", "check", "export --out model.onnx", "demo")
 
 
-def _seconds(arguments: str, folder: str) -> str:
-    command = [sys.executable, "-m", "channelkan_fast", *arguments.split()]
+def _seconds(line: str, folder: Path) -> float:
     start = time.perf_counter()
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [sys.executable, "-m", *line.split()],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
     if done.returncode:
-        sys.exit(f"channelkan {arguments} failed:\n{done.stderr}")
-    return f"{time.perf_counter() - start:.1f}"
+        sys.exit(f"{line} failed:\n{done.stderr}")
+    return time.perf_counter() - start
+
+
+def _check_predictions(folder: Path) -> None:
+    """On the median link, since a near-tie of bins may fall either way."""
+    ours = torch.from_numpy(np.load(folder / "ours.npy")).flatten(-2)
+    for path in folder.glob("peer-*.npy"):
+        difference = torch.from_numpy(np.load(path)).flatten(-2) - ours
+        if not (difference.norm(dim=-1) / ours.norm(dim=-1)).median() <= MODEL_TOLERANCE:
+            sys.exit(f"{path.name} differs from channelkan's prediction")
+
+
+def _row(name: str, users: int, folder: Path) -> str:
+    line, peers = SIZED[name]
+    ours = _seconds(line.format(users=users), folder)
+    theirs = [(_seconds(other.format(users=users), folder), peer) for peer, other in peers.items()]
+    cells = [name, f"{users:,}", f"{ours:.2f}", "", ""]
+    if theirs:
+        seconds, peer = min(theirs)
+        cells[3:] = f"{seconds:.2f}, {peer}", f"{seconds / ours:.1f}x"
+    return f"| {' | '.join(cells)} |"
 
 
 def main(
@@ -39,18 +86,22 @@ def main(
 ) -> None:
     """Time each command once, in seconds."""
     sizes = users or [20, 4000]
-    with tempfile.TemporaryDirectory() as folder:
-        columns = [
-            {name: _seconds(line.format(users=size), folder) for name, line in SIZED.items()}
-            for size in sizes
-        ]
-        others = {name: _seconds(line, folder) for name, line in UNSIZED.items()}
+    if any(size % USERS for size in sizes):
+        raise typer.BadParameter(f"--users must be a multiple of {USERS}, the peers' batch")
     print("; ".join(f"{key}: {value}" for key, value in timing.machine("cpu").items()), end="\n\n")
-    print("| Command |", *(f"{size:,} users |" for size in sizes))
-    print("|---|" + "---|" * len(sizes))
-    for name in SIZED:
-        print(f"| {name} |", *(f"{column[name]} |" for column in columns))
-    print("\n" + "; ".join(f"{name}: {seconds}" for name, seconds in others.items()))
+    print("| Command | Users | Seconds | Fastest peer | Speed-up |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        graph = export.to_onnx(ChannelKAN.load("uma-array"), fixed=(USERS, PORTS))
+        (folder / "fixed.onnx").write_bytes(graph)
+        for size in sizes:
+            for name in SIZED:
+                print(_row(name, size, folder), flush=True)
+            _check_predictions(folder)
+        others = [
+            f"{line.split()[0]}: {_seconds(f'{OURS} {line}', folder):.1f}" for line in UNSIZED
+        ]
+    print("\n" + "; ".join(others))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """What a user could pick instead, each given the model in its strongest form."""
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,8 @@ from torch import Tensor
 
 from channelkan_fast import ChannelKAN, export
 from channelkan_fast.portable import PortableChannelKAN
+
+from .scripts.runtimes import Runtime, in_onnxruntime, in_openvino
 
 NAMES = ("eager", "torch.compile", "onnxruntime", "openvino")
 
@@ -40,26 +41,8 @@ def _in_torch(function: Runner, device: str, precision: str) -> Runner:
     return torch.inference_mode()(function)
 
 
-def _onnxruntime(graph: bytes) -> Runner:
-    onnxruntime = export.import_onnxruntime()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.inter_op_num_threads = torch.get_num_threads(), 1
-    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-    return lambda pairs: session.run(None, {"history": pairs.numpy()})[0]
-
-
-def _openvino(graph: bytes, precision: str) -> Runner:
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or the import reports home
-    import openvino
-
-    core = openvino.Core()
-    settings = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
-        "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[precision],
-    }
-    request = core.compile_model(core.read_model(graph), "CPU", settings).create_infer_request()
-    return lambda pairs: request.infer([pairs.numpy()], share_inputs=True, share_outputs=True)[0]
+def _on_tensors(runtime: Runtime) -> Runner:
+    return lambda pairs: runtime(pairs.numpy())
 
 
 def inference_peers(
@@ -73,6 +56,7 @@ def inference_peers(
     """The named peers that serve this device and precision, for a reference-backed `model`."""
     portable = PortableChannelKAN(model).to(device).eval()
     graph = functools.cache(lambda: export.to_onnx(model, fixed=(users, antennas)))
+    threads = torch.get_num_threads()
     peers: dict[str, Runner] = {}
     if "eager" in names:
         peers["eager"] = _in_torch(portable, device, precision)
@@ -85,7 +69,7 @@ def inference_peers(
             compiled(portable, device, frozen=True), device, precision
         )
     if "onnxruntime" in names and device == "cpu" and precision == "fp32":  # it has no CPU bf16
-        peers["onnxruntime"] = _onnxruntime(graph())
+        peers["onnxruntime"] = _on_tensors(in_onnxruntime(graph(), threads))
     if "openvino" in names and device == "cpu":
-        peers["openvino"] = _openvino(graph(), precision)
+        peers["openvino"] = _on_tensors(in_openvino(graph(), threads, precision))
     return peers

@@ -65,6 +65,16 @@ def shapes(device: str) -> Suite:
     return suite
 
 
+def interfaces(device: str) -> Suite:
+    """`step()` and training, on shapes that nothing was tuned to."""
+    suite: Suite = {}
+    for history, subcarriers, antennas in ((10, 72, 3), (40, 273, 64), (16, 1200, 1)):
+        config = Config(history=history, subcarriers=subcarriers)
+        rows = own_shape("array", config, 1, antennas)
+        suite |= {name: make for name, make in rows.items() if not name.endswith("window")}
+    return suite
+
+
 def training(device: str) -> Suite:
     sizes = (64, 256) if device == "cpu" else (256, 4096)
     return {
@@ -90,13 +100,18 @@ def ops(device: str) -> Suite:
 
 
 def linear(device: str) -> Suite:
-    rows = 256 if device == "cpu" else 4096
+    rows, both = 256 if device == "cpu" else 4096, "forward + backward"
+    sizes = [(rows, features, degree, both) for features in (64, 256, 1024) for degree in (3, 8)]
+    if device == "cpu":
+        sizes += [(1, 1024, 3, "forward"), (8, 500, 5, both), (4096, 200, 4, "as a first layer")]
     return {
-        f"chebyshev_linear, {rows} x {features}, degree {degree}, forward + backward": partial(
-            cases.chebyshev_linear, rows, features, degree, backward=True
+        f"chebyshev_linear, {count} x {features}, degree {degree}, {label}": partial(
+            cases.chebyshev_linear,
+            *(count, features, degree),
+            backward=label != "forward",
+            input_grad=label == both,
         )
-        for features in (64, 256, 1024)
-        for degree in (3, 8)
+        for count, features, degree, label in sizes
     }
 
 
@@ -117,5 +132,5 @@ def own_shape(preset: str, config: Config, users: int, antennas: int) -> Suite:
 
 SUITES = {
     suite.__name__: suite
-    for suite in (inference, network, streaming, shapes, training, ops, linear)
+    for suite in (inference, network, streaming, shapes, interfaces, training, ops, linear)
 }

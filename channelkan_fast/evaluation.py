@@ -81,6 +81,7 @@ def evaluate(
     shape = (len(snrs), len(forecasters), len(dataset), 3 + dataset.horizon)
     measured = np.empty(shape, np.float32)
     audible = np.zeros(len(dataset), bool)
+    adds_noise = any(snr is not None for snr in snrs)
     for block in dataset.blocks(label):
         # At unit power no square leaves fp32's range, whatever the file's units.
         history, scale = normalise(torch.tensor(block.history), axes=3)
@@ -88,8 +89,8 @@ def evaluate(
         audible[block.start : block.stop] = ((scale > 0) & (target_scale > 0)).flatten().numpy()
         to_target_units = scale / target_scale
         generator = seeded_generator(seed, block.start)
-        noise = white_noise(history.shape, generator)
-        target_noise = white_noise(target.shape, generator)
+        noise = white_noise(history.shape, generator) if adds_noise else 0
+        target_noise = white_noise(target.shape, generator) if noisy_targets else 0
         for i, snr in enumerate(snrs):
             level = 0 if snr is None else 10 ** (-snr / 20)
             seen = history.add(noise, alpha=level)

@@ -1,12 +1,9 @@
 """The experiments behind the paper's Figures 2 to 4 and Tables I and II."""
 
-import platform
-import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,6 +13,7 @@ from channelkan_fast.noise import seeded_generator, white_noise
 from channelkan_fast.reference import normalise
 from channelkan_fast.training import Recipe
 
+from ..timing import machine
 from . import plan
 from .runs import WEIGHTLESS, Record, Study
 
@@ -87,15 +85,5 @@ def _latency(study: Study, runs: dict[str, str]) -> Record:
     one_user = torch.from_numpy(study.test.read(0, 1)[0])
     return {
         "ms": {name: median_ms(study.forecaster(run), one_user) for name, run in runs.items()},
-        "hardware": _hardware(study.device),
-        "threads": torch.get_num_threads(),
-        "versions": {name: version(name) for name in ("channelkan-fast", "torch", "sionna-no-rt")},
+        "machine": machine(study.device) | {"sionna-no-rt": version("sionna-no-rt")},
     }
-
-
-def _hardware(device: str) -> str:
-    if device != "cpu":
-        return torch.cuda.get_device_name(device)
-    listing = Path("/proc/cpuinfo")
-    named = listing.exists() and re.search(r"model name\s*: (.*)", listing.read_text())
-    return named[1] if named else platform.machine()

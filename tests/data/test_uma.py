@@ -4,33 +4,9 @@ import torch
 
 from channelkan_fast.data.scenario import Scenario
 
-sionna = pytest.importorskip("sionna.phy")
-from channelkan_fast.data import uma  # noqa: E402
-
-
-def sionnas_own(scenario, topology, seed, first_subcarrier=0):
-    bs = uma.panel(scenario, scenario.rows, scenario.columns)
-    with torch.random.fork_rng(devices=[]):
-        sionna.config.seed = seed
-        model = sionna.channel.tr38901.UMa(
-            scenario.carrier_ghz * 1e9,
-            "low",
-            uma.user_antenna(scenario),
-            bs,
-            "downlink",
-            enable_pathloss=False,
-            enable_shadow_fading=False,
-            device="cpu",
-        )
-        model.set_topology(**topology, los=scenario.los)
-        gains, delays = model(scenario.history + scenario.horizon, 1e3 / scenario.period_ms)
-    spacing = 1e3 * scenario.spacing_khz
-    frequencies = sionna.channel.subcarrier_frequencies(scenario.subcarriers, spacing, device="cpu")
-    channel = sionna.channel.cir_to_ofdm_channel(
-        frequencies + first_subcarrier * spacing, gains, delays
-    )[:, 0, 0, 0]
-    ports = [bs.ant_ind_pol1, bs.ant_ind_pol2] if scenario.polarisations == 2 else [bs.ant_ind_pol1]
-    return channel[:, torch.stack(ports, dim=1).flatten()].numpy()
+pytest.importorskip("sionna.phy")
+from bench.scripts import simulate as sionnas_own
+from channelkan_fast.data import uma
 
 
 @pytest.mark.parametrize(
@@ -44,11 +20,8 @@ def sionnas_own(scenario, topology, seed, first_subcarrier=0):
 )
 def test_the_channel_is_sionnas_uma(scenario):
     topology = uma.place_users(np.array([0.0, 30, 100]), np.random.default_rng(0))
-    history, target = uma.channels(scenario, topology, seed=5)
-    past = sionnas_own(scenario, topology, 5)[:, :, : scenario.history]
-    shift = scenario.subcarriers * scenario.fdd
-    future = sionnas_own(scenario, topology, 5, shift)[:, :, scenario.history :]
-    for ours, theirs in [(history, past), (target, future)]:
+    parts = (source.channels(scenario, topology, seed=5) for source in (uma, sionnas_own))
+    for ours, theirs in zip(*parts, strict=True):
         assert ours.shape == theirs.shape
         for user, expected in zip(ours, theirs, strict=True):
             assert np.linalg.norm(user - expected) < 1e-4 * np.linalg.norm(expected)

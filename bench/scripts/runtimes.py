@@ -1,0 +1,33 @@
+"""An ONNX graph in ONNX Runtime or OpenVINO, with their telemetry off and without torch."""
+
+import os
+import sys
+from collections.abc import Callable
+
+import numpy as np
+
+Runtime = Callable[[np.ndarray], np.ndarray]
+
+
+def in_onnxruntime(graph: bytes, threads: int) -> Runtime:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    return lambda pairs: session.run(None, {"history": pairs})[0]
+
+
+def in_openvino(graph: bytes, threads: int, precision: str = "fp32") -> Runtime:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or the import reports home
+    import openvino
+
+    core = openvino.Core()
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[precision],
+    }
+    request = core.compile_model(core.read_model(graph), "CPU", settings).create_infer_request()
+    return lambda pairs: request.infer([pairs], share_inputs=True, share_outputs=True)[0]
