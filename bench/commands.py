@@ -98,10 +98,8 @@ def main(
             for name in SIZED:
                 print(_row(name, size, folder), flush=True)
             _check_predictions(folder)
-        others = [
-            f"{line.split()[0]}: {_seconds(f'{OURS} {line}', folder):.1f}" for line in UNSIZED
-        ]
-    print("\n" + "; ".join(others))
+        others = {line.split()[0]: _seconds(f"{OURS} {line}", folder) for line in UNSIZED}
+    print("\n" + "; ".join(f"{name}: {seconds:.1f}" for name, seconds in others.items()))
 
 
 if __name__ == "__main__":
