@@ -1,6 +1,5 @@
 """The experiments behind the paper's Figures 2 to 4 and Tables I and II."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
@@ -45,17 +44,20 @@ def run_experiments(study: Study) -> Record:
 
 
 def _train_fairly(study: Study, kind: str) -> Record:
-    """The better, in validation, of two whole runs: at the best trial's rate and one lower.
+    """Whole runs at the best trial's rate and at lower ones, for as long as validation improves.
 
     Short trials favour high rates, at which a longer run can stall.
     """
 
-    def losses(steps: int, rates: Sequence[float]) -> dict[float, float]:
-        return {rate: study.train(kind, steps, rate)["validation_loss"] for rate in rates}
+    def loss(steps: int, rate: float) -> float:
+        return study.train(kind, steps, rate)["validation_loss"]
 
-    trials = losses(study.budget.trial_steps, plan.RATES)
-    place = max(1, plan.RATES.index(min(trials, key=trials.__getitem__)))
-    finals = losses(study.budget.steps, plan.RATES[place - 1 : place + 1])
+    trials = {rate: loss(study.budget.trial_steps, rate) for rate in plan.RATES}
+    finals: dict[float, float] = {}
+    for rate in plan.RATES[plan.RATES.index(min(trials, key=trials.__getitem__)) :]:
+        finals[rate] = loss(study.budget.steps, rate)
+        if finals[rate] > min(finals.values()):
+            break
     best = study.train(kind, study.budget.steps, min(finals, key=finals.__getitem__))
     return best | {"rate_trials": trials, "rate_finals": finals}
 

@@ -7,7 +7,7 @@ from channelkan_fast.baselines import NETWORKS
 SNR = 18.0
 SNRS = (0.0, 6.0, 12.0, SNR, 24.0, 30.0)
 TEST_SPEEDS = ",".join(str(speed) for speed in range(10, 101, 10))
-RATES = (1e-3, 3e-3, 1e-2, 3e-2)
+RATES = (3e-2, 1e-2, 3e-3, 1e-3, 3e-4)  # from high to low
 SEEDS = (0, 1, 2)
 TRACES = ((80, 10), (80, 20), (90, 20), (100, 10))  # Figure 4's km/h and dB
 
@@ -23,7 +23,7 @@ ABLATIONS = {
 
 @dataclass(frozen=True)
 class Budget:
-    """Every run takes `steps` of `batch` links. Trials of `trial_steps` shortlist the rates."""
+    """Every run takes `steps` of `batch` links. Trials of `trial_steps` find a rate to start from."""
 
     steps: int
     trial_steps: int

@@ -29,7 +29,7 @@ ANTENNAS: list[Literal["directional", "omni"]] = ["directional", "omni"]
 PANELS = [(1, 2, 2), (2, 2, 2), (4, 4, 1), (4, 4, 2), (4, 8, 2)]
 # Training reaches a little past the speeds and SNRs that are checked: a fit is worst at its edges.
 TRAINED_SPEEDS = ",".join(map(str, [0, 0, 2, *range(5, 140, 5)]))
-RECIPE = ["--optimiser=soap", "--loss=db", "--snr=0:40", "--batch=256", "--rate=2e-3"]
+RECIPE = ["--optimiser=soap", "--loss=db", "--snr=0:40", "--batch=256"]
 CHECKED_SPEEDS = "0,3,10,30,60,90,120"
 CHECKED_SNRS = (0, 10, 18, 25, 35)
 CHECK_SEED = 3000  # far from those of the training files
@@ -61,7 +61,7 @@ def simulated_files(sources: list[tuple[Scenario, int, int]], work: Path) -> lis
 
 @app.command()
 def train(
-    work: Annotated[Path, typer.Option(help="The folder for 5 GB of data.")] = Path(
+    work: Annotated[Path, typer.Option(help="The folder for 12 GB of data.")] = Path(
         "build/shipped"
     ),
     out: Path = WEIGHTS,
@@ -73,9 +73,17 @@ def train(
     # Users and turns. `ar` is hardest to beat on large arrays, and the paper's set-up matters most.
     mix = [(each, users, 2 if each.antennas >= 32 else 1) for each in scenarios(TRAINED_SPEEDS)]
     mix.append((Scenario("10:120"), 4 * users, 12))
-    weights = work / f"{users}-users-{steps}-steps.safetensors"
-    command = [sys.executable, "-m", "channelkan_fast", "train", *simulated_files(mix, work)]
-    subprocess.run([*command, *RECIPE, f"--steps={steps}", f"--out={weights}"], check=True)
+    # Slow users are soon far ahead of `ar`, so the second stage dwells on fast ones.
+    fast = [(each, 2 * users, 3) for each in scenarios("60:140") if each.antennas >= 32]
+    fast.append((Scenario("50:120"), 6 * users, 24))
+    start: list[str] = []
+    for stage, (sources, rate) in enumerate([(mix, 2e-3), (mix + fast, 1.5e-3)], start=1):
+        weights = work / f"stage-{stage}-{users}-users-{steps}-steps.safetensors"
+        if not weights.exists():
+            command = [sys.executable, "-m", "channelkan_fast", "train", *RECIPE, *start]
+            options = [f"--rate={rate}", f"--steps={steps}", f"--out={weights}"]
+            subprocess.run([*command, *simulated_files(sources, work), *options], check=True)
+        start = [f"--init={weights}"]
     shutil.copyfile(weights, out)
 
 
