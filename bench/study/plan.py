@@ -23,7 +23,7 @@ ABLATIONS = {
 
 @dataclass(frozen=True)
 class Budget:
-    """Every run takes `steps` of `batch` links. Trials of `trial_steps` find a rate to start from."""
+    """Every run takes `steps` of `batch` links. Trials of `trial_steps` find a first rate."""
 
     steps: int
     trial_steps: int

@@ -90,7 +90,7 @@ def train(
 @app.command()
 def check(
     model: str = "uma-array",
-    users: Annotated[int, typer.Option(help="Users at each speed of each scenario.")] = 30,
+    users: Annotated[int, typer.Option(help="Users at each speed of each scenario.")] = 100,
     seed: int = CHECK_SEED,
     out: Path = RESULTS / "uma-array.json",
 ) -> None:
