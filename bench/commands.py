@@ -13,7 +13,8 @@ import torch
 import typer
 
 from channelkan_fast import ChannelKAN, export
-from channelkan_fast.verification import MODEL_TOLERANCE
+from channelkan_fast.data import open_dataset
+from channelkan_fast.verification import MODEL_TOLERANCE, float64_twin
 
 from . import timing
 from .scripts.predict import USERS
@@ -44,9 +45,17 @@ SIZED = {
     ),
 }
 UNSIZED = ("--help", "check", "export --out model.onnx", "demo")
+SHORT_SECONDS = 8
+PEER_TOLERANCE = 1e-3  # their forecast loses more digits on noise-free channels
 
 
 def _seconds(line: str, folder: Path) -> float:
+    """A short command runs twice, since the first run may have to fetch its imports from disk."""
+    first = _run(line, folder)
+    return first if first > SHORT_SECONDS else min(first, _run(line, folder))
+
+
+def _run(line: str, folder: Path) -> float:
     start = time.perf_counter()
     done = subprocess.run(
         [sys.executable, "-m", *line.split()],
@@ -62,12 +71,16 @@ def _seconds(line: str, folder: Path) -> float:
 
 
 def _check_predictions(folder: Path) -> None:
-    """On the median link, since a near-tie of bins may fall either way."""
-    ours = torch.from_numpy(np.load(folder / "ours.npy")).flatten(-2)
-    for path in folder.glob("peer-*.npy"):
-        difference = torch.from_numpy(np.load(path)).flatten(-2) - ours
-        if not (difference.norm(dim=-1) / ours.norm(dim=-1)).median() <= MODEL_TOLERANCE:
-            sys.exit(f"{path.name} differs from channelkan's prediction")
+    """The first users against the float64 reference, on the median link: a near-tie may flip."""
+    history = torch.from_numpy(open_dataset(folder / "data.h5").read(0, 20)[0])
+    with torch.no_grad():
+        expected = float64_twin(ChannelKAN.load("uma-array"))(history.cdouble()).flatten(-2)
+    for path in folder.glob("*.npy"):
+        difference = torch.from_numpy(np.load(path)[:20]).flatten(-2) - expected
+        error = (difference.norm(dim=-1) / expected.norm(dim=-1)).median().item()
+        if not error <= (MODEL_TOLERANCE if path.stem == "ours" else PEER_TOLERANCE):
+            sys.exit(f"{path.name} differs from the reference by {error:.1e}")
+        typer.echo(f"{path.name} is within {error:.1e} of the reference", err=True)
 
 
 def _row(name: str, users: int, folder: Path) -> str:
@@ -84,7 +97,7 @@ def _row(name: str, users: int, folder: Path) -> str:
 def main(
     users: Annotated[list[int] | None, typer.Option(help="The sizes of data set.")] = None,
 ) -> None:
-    """Time each command once, in seconds."""
+    """Time each command, in seconds."""
     sizes = users or [20, 4000]
     if any(size % USERS for size in sizes):
         raise typer.BadParameter(f"--users must be a multiple of {USERS}, the peers' batch")

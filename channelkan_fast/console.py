@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
-import rich.progress
 from rich.console import Console
 
 Item = TypeVar("Item")
@@ -20,4 +19,6 @@ def track(items: Iterable[Item], label: str | None, total: int | None = None) ->
     """`items`, behind a progress bar if there is a label and stderr is a terminal."""
     if label is None or not notes.is_terminal:
         return items
+    import rich.progress
+
     return rich.progress.track(items, label, total=total, console=notes, transient=True)

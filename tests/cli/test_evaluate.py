@@ -32,7 +32,8 @@ def test_hold_and_ar_give_the_known_figures_on_quadriga():
 def test_the_shipped_model_beats_ar_on_quadriga():
     results = report(QUADRIGA, "--snr", "0,10,18,30")
     for snr in (0, 10, 18, 30):
-        assert results["uma-array", snr]["nmse"] < results["ar", snr]["nmse"]
+        share = 0.85 if snr == 18 else 1
+        assert results["uma-array", snr]["nmse"] < share * results["ar", snr]["nmse"]
 
 
 def test_tables_json_and_plot_agree_and_a_models_name_stays_text(tmp_path):
