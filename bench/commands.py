@@ -72,9 +72,9 @@ def _run(line: str, folder: Path) -> float:
 
 def _check_predictions(folder: Path) -> None:
     """The first users against the float64 reference, on the median link: a near-tie may flip."""
-    history = torch.from_numpy(open_dataset(folder / "data.h5").read(0, 20)[0])
+    history = torch.tensor(open_dataset(folder / "data.h5").read(0, 20)[0], dtype=torch.complex128)
     with torch.no_grad():
-        expected = float64_twin(ChannelKAN.load("uma-array"))(history.cdouble()).flatten(-2)
+        expected = float64_twin(ChannelKAN.load("uma-array"))(history).flatten(-2)
     for path in folder.glob("*.npy"):
         difference = torch.from_numpy(np.load(path)[:20]).flatten(-2) - expected
         error = (difference.norm(dim=-1) / expected.norm(dim=-1)).median().item()
