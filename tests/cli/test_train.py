@@ -7,6 +7,7 @@ import torch
 
 from channelkan_fast import ChannelKAN, Config
 from channelkan_fast.architectures import load_model
+from channelkan_fast.training import FINE_TUNING_RATE
 from tests.cli.running import refusal, run
 from tests.training.channels import fading, saved
 
@@ -44,8 +45,10 @@ def test_a_recording_and_files_with_different_arrays(tmp_path, out):
 def test_fine_tuning_starts_from_the_given_weights(tmp_path, out):
     data = saved(tmp_path, history=16, horizon=4, subcarriers=48)
     tuned, shipped = trained(out, data, "--init", "uma-array"), ChannelKAN.load("uma-array")
-    moved = (tuned.fusion.weight - shipped.fusion.weight).norm() / shipped.fusion.weight.norm()
-    assert 0 < moved < 0.2
+    moved = (tuned.fusion.weight - shipped.fusion.weight).abs().max()
+    # Adam moves a weight by about the rate in a step, and the schedule's mean is half its peak.
+    reach = int(QUICK[QUICK.index("--steps") + 1]) * FINE_TUNING_RATE / 2
+    assert 0 < moved < 1.1 * reach < shipped.fusion.weight.abs().max() / 2
     other = saved(tmp_path, history=16, horizon=4)
     assert "subcarriers is 48" in refusal("train", other, "--init", "uma-array", "--out", out)
 
