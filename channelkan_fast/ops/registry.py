@@ -1,6 +1,8 @@
 """Registers kernel launchers as torch ops in the `channelkan` namespace."""
 
+import hashlib
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,6 +13,11 @@ from .backends import kernels
 
 _LIBRARY = torch.library.Library("channelkan", "DEF")
 _PLAIN_TYPES = frozenset({Tensor, Parameter, type(None), bool, int, str, tuple})
+# torch.compile's disk cache holds what it traced from the fake and backward functions, but its key
+# is the forward graph alone. Every traced call names this digest, so an upgrade misses that cache.
+_REVISION = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+).hexdigest()[:16]
 
 
 def _contiguous(value: Any) -> Any:
@@ -54,14 +61,19 @@ def register(
     """
     name = schema.partition("(")[0]
 
-    def launch(*arguments: Any) -> Any:
+    def launch(*arguments: Any, revision: str = "") -> Any:
         return getattr(kernels(arguments[-1]), name)(*map(_contiguous, arguments[:-1]))
 
+    def setup_context(ctx: Any, inputs: Any, keyword_only_inputs: Any, output: Any) -> None:
+        if save:
+            save(ctx, inputs, output)
+
+    schema = schema.replace(") ->", ', *, str revision="") ->')
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     _LIBRARY.impl(name, launch, "CompositeExplicitAutograd")
     op = getattr(torch.ops.channelkan, name).default
-    torch.library.register_fake(op, lambda *arguments: fake(*arguments[:-1]), lib=_LIBRARY)
-    torch.library.register_autograd(op, backward, setup_context=save, lib=_LIBRARY)
+    torch.library.register_fake(op, lambda *arguments, **_: fake(*arguments[:-1]), lib=_LIBRARY)
+    torch.library.register_autograd(op, backward, setup_context=setup_context, lib=_LIBRARY)
 
     class Fused(torch.autograd.Function):
         """Takes the flattened arguments, which autograd tracks, then the arguments as given."""
@@ -69,8 +81,7 @@ def register(
         @staticmethod
         def forward(ctx: Any, *inputs: Any) -> Any:
             output = launch(*inputs[-1])
-            if save:
-                save(ctx, inputs[-1], output)
+            setup_context(ctx, inputs[-1], {}, output)
             return tuple(output) if type(output) is list else output
 
         @staticmethod
@@ -79,7 +90,7 @@ def register(
 
     def call(*arguments: Any) -> Any:
         if torch.compiler.is_compiling() or _is_observed(flat := _flatten(arguments)):
-            return op(*arguments)
+            return op(*arguments, revision=_REVISION)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*flat):
             return Fused.apply(*flat, arguments)
         return launch(*arguments)

@@ -1,10 +1,14 @@
 """The ops as citizens of torch: registration, compilation, autocast, autograd and bad arguments."""
 
+from importlib import import_module
+from unittest.mock import Mock
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from channelkan_fast import BackendError, ChannelKAN, Config, InputError, ops
+from channelkan_fast.ops import registry
 from channelkan_fast.verification import OP_TOLERANCE, decided_history, relative_error
 from tests.support.cases import CALLS, SMALL, Call, Target
 
@@ -53,6 +57,25 @@ def test_compiles_as_one_graph(backend, name):
     call = CALLS[name]()
     compiled = Call(torch.compile(call.function, fullgraph=True), call.tensors)
     assert all(map(torch.equal, compiled.run(backend), call.run(backend)))
+
+
+def test_an_upgrade_does_not_run_the_backward_pass_that_torch_compile_cached(monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    module = import_module("channelkan_fast.ops.chebyshev_linear")
+    backward = Mock(wraps=module._fused_backward)
+    monkeypatch.setattr(module, "_fused_backward", backward)
+    call = CALLS["chebyshev_linear"]()
+
+    def traces_the_backward_pass():
+        torch.compiler.reset()
+        backward.reset_mock()
+        Call(torch.compile(call.function), call.tensors).run(Target("native", "cpu"))
+        return backward.called
+
+    assert traces_the_backward_pass()
+    assert not traces_the_backward_pass()
+    monkeypatch.setattr(registry, "_REVISION", "the next release")
+    assert traces_the_backward_pass()
 
 
 @pytest.mark.parametrize("name", CALLS)
