@@ -6,11 +6,10 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Annotated
 
+import click
 import numpy as np
 import torch
-import typer
 
 from channelkan_fast import ChannelKAN, export
 from channelkan_fast.data import open_dataset
@@ -80,7 +79,7 @@ def _check_predictions(folder: Path) -> None:
         error = (difference.norm(dim=-1) / expected.norm(dim=-1)).median().item()
         if not error <= (MODEL_TOLERANCE if path.stem == "ours" else PEER_TOLERANCE):
             sys.exit(f"{path.name} differs from the reference by {error:.1e}")
-        typer.echo(f"{path.name} is within {error:.1e} of the reference", err=True)
+        click.echo(f"{path.name} is within {error:.1e} of the reference", err=True)
 
 
 def _row(name: str, users: int, folder: Path) -> str:
@@ -94,13 +93,12 @@ def _row(name: str, users: int, folder: Path) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def main(
-    users: Annotated[list[int] | None, typer.Option(help="The sizes of data set.")] = None,
-) -> None:
+@click.command(context_settings={"show_default": True})
+@click.option("--users", "sizes", multiple=True, default=[20, 4000], help="The sizes of data set.")
+def main(sizes: tuple[int, ...]) -> None:
     """Time each command, in seconds."""
-    sizes = users or [20, 4000]
     if any(size % USERS for size in sizes):
-        raise typer.BadParameter(f"--users must be a multiple of {USERS}, the peers' batch")
+        raise click.UsageError(f"--users must be a multiple of {USERS}, the peers' batch")
     print("; ".join(f"{key}: {value}" for key, value in timing.machine("cpu").items()), end="\n\n")
     print("| Command | Users | Seconds | Fastest peer | Speed-up |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
@@ -116,4 +114,4 @@ def main(
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    main()

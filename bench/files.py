@@ -4,7 +4,6 @@ Each command runs in a new process, and is measured from when its libraries have
 It needs Linux, and 7 GB of room in the temporary folder.
 """
 
-import argparse
 import contextlib
 import io
 import math
@@ -13,12 +12,14 @@ import re
 import tempfile
 import time
 import zlib
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
+import click
 import h5py
 import numpy as np
 
@@ -105,7 +106,7 @@ def command_line(name: str, history: Path, model: Path, steps: int) -> list[str]
     return [command, str(history), *map(str, options[command])]
 
 
-def run_size(size: str, commands: list[str], steps: int, folder: Path) -> None:
+def run_size(size: str, commands: Sequence[str], steps: int, folder: Path) -> None:
     from channelkan_fast import ChannelKAN, Config
 
     samples, subcarriers = SIZES[size]
@@ -126,17 +127,16 @@ def run_size(size: str, commands: list[str], steps: int, folder: Path) -> None:
         )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
-    parser.add_argument("--commands", nargs="+", choices=COMMANDS, default=list(COMMANDS))
-    parser.add_argument("--steps", type=int, default=1000, help="of each training run")
-    options = parser.parse_args()
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.option("--size", "sizes", type=click.Choice(SIZES), multiple=True, default=list(SIZES))
+@click.option("--command", "commands", type=click.Choice(COMMANDS), multiple=True, default=COMMANDS)
+@click.option("--steps", default=1000, help="Of each training run.")
+def main(sizes: Sequence[str], commands: Sequence[str], steps: int) -> None:
     print("| Samples | Subcarriers | History (GB) | Command | Seconds | Memory (MB) | Steps/s |")
     print("|---|---|---|---|---|---|---|")
-    for size in options.sizes:
+    for size in sizes:
         with tempfile.TemporaryDirectory() as folder:
-            run_size(size, options.commands, options.steps, Path(folder))
+            run_size(size, commands, steps, Path(folder))
 
 
 if __name__ == "__main__":

@@ -28,10 +28,13 @@ def build_model(architecture: str, config: Config, backend: str = "auto", seed: 
 
 def load_model(path: PathLike, backend: str = "auto") -> Model:
     """The model in a checkpoint of any architecture. `uma-array` names the shipped weights."""
-    stored = checkpoint.read(path)
+    return restore_model(checkpoint.read(path), backend)
+
+
+def restore_model(stored: checkpoint.Checkpoint, backend: str = "auto") -> Model:
     if stored.architecture not in ARCHITECTURES:
         raise InputError(
-            f"{path} holds a model of the unknown architecture {stored.architecture!r}: "
+            f"{stored.path} holds a model of the unknown architecture {stored.architecture!r}: "
             "upgrade channelkan-fast"
         )
     with torch.device("meta"):

@@ -13,6 +13,7 @@ from .predictor import Predictor
 
 # From a NumPy array or a tensor to the same kind.
 Predict = Callable[[Any], Any]
+UNTRAINED = ("ar", "hold")
 
 
 class ShapeMismatch(InputError):
@@ -46,7 +47,7 @@ def load_predictor(
 
     A `horizon` of None takes the model's own.
     """
-    if model in ("hold", "ar"):
+    if model in UNTRAINED:
         horizon = Config.horizon if horizon is None else horizon
         config = Config(history, horizon, subcarriers, prior=False)
         if model == "hold":
@@ -62,9 +63,9 @@ def load_predictor(
     stored = checkpoint.read(model)
     predict: Predict
     if stored.architecture == checkpoint.CHANNELKAN:
-        predict = Predictor(model, device, precision, backend)
+        predict = Predictor(stored, device, precision, backend)
     else:
-        predict = _baseline(model, device, precision)
+        predict = _baseline(stored, device, precision)
     horizon = stored.config.horizon if horizon is None else horizon
     _check_fit(model, stored.config, history, horizon, subcarriers)
     return Forecaster(Path(model).stem, stored.config.history, horizon, predict)
@@ -87,15 +88,17 @@ def _check_fit(
     )
 
 
-def _baseline(path: PathLike, device: str, precision: str) -> Predict:
+def _baseline(stored: checkpoint.Checkpoint, device: str, precision: str) -> Predict:
     import torch
 
-    from .architectures import load_model
+    from .architectures import restore_model
     from .ops.backends import checked_device
 
-    module = load_model(path).to(checked_device(device)).eval()
+    module = restore_model(stored).to(checked_device(device)).eval()
     if precision != "fp32":
-        raise InputError(f"{path} holds a {module.architecture} baseline, which runs in fp32 only")
+        raise InputError(
+            f"{stored.path} holds a {stored.architecture} baseline, which runs in fp32 only"
+        )
 
     @torch.no_grad()
     def predict(history: Any) -> Any:

@@ -43,6 +43,13 @@ class Checkpoint:
                     f"{stored.get(name, 'missing')}, and should be {wanted.get(name, 'absent')}"
                 )
 
+    def as_channelkan(self) -> "Checkpoint":
+        """Itself, if it holds a whole ChannelKAN."""
+        if self.architecture != CHANNELKAN:
+            raise InputError(f"{self.path} holds a {self.architecture} model, not a ChannelKAN")
+        self.check_shapes(self.config.weight_shapes)
+        return self
+
     def restore(self, module: "nn.Module") -> None:
         """Gives `module` the weights, or raises if they don't fit it.
 
@@ -51,6 +58,7 @@ class Checkpoint:
         import torch
 
         self.check_shapes({name: tuple(t.shape) for name, t in module.state_dict().items()})
+        # A copy is aligned and resizable, as torch's own tensors are.
         tensors = {name: torch.from_numpy(array).clone() for name, array in self.weights.items()}
         module.load_state_dict(tensors, assign=True)
 
@@ -72,15 +80,6 @@ def read(path: PathLike) -> Checkpoint:
         config = _parse_config(path, metadata["config"])
         weights = {name: _read_weights(path, file, name) for name in file.keys()}  # noqa: SIM118
     return Checkpoint(path, metadata["architecture"], config, weights)
-
-
-def read_channelkan(path: PathLike) -> Checkpoint:
-    """`read`, for a file that must hold a whole ChannelKAN."""
-    stored = read(path)
-    if stored.architecture != CHANNELKAN:
-        raise InputError(f"{path} holds a {stored.architecture} model, not a ChannelKAN")
-    stored.check_shapes(stored.config.weight_shapes)
-    return stored
 
 
 def write_tensors(path: PathLike, tensors: Mapping[str, "Tensor"], **metadata: str) -> None:

@@ -1,13 +1,10 @@
 """Notes and progress bars. They go to stderr, so that stdout holds only results."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from rich.console import Console
-
 Item = TypeVar("Item")
-
-notes = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def printable(text: object) -> str:
@@ -15,10 +12,14 @@ def printable(text: object) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
 
 
-def track(items: Iterable[Item], label: str | None, total: int | None = None) -> Iterable[Item]:
-    """`items`, behind a progress bar if there is a label and stderr is a terminal."""
-    if label is None or not notes.is_terminal:
-        return items
-    import rich.progress
+def note(line: str) -> None:
+    print(printable(line), file=sys.stderr)
 
-    return rich.progress.track(items, label, total=total, console=notes, transient=True)
+
+def track(items: Sequence[Item], label: str | None) -> Iterable[Item]:
+    """`items`, behind a progress bar if there are several, a label and a terminal."""
+    if label is None or len(items) < 2 or not sys.stderr.isatty():
+        return items
+    from rich import console, progress
+
+    return progress.track(items, label, console=console.Console(stderr=True), transient=True)

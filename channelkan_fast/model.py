@@ -116,7 +116,7 @@ class ChannelKAN(nn.Module):
     @classmethod
     def load(cls, path: PathLike, backend: str = "auto") -> "ChannelKAN":
         """Reads what `save` wrote. `uma-array` names the shipped weights."""
-        stored = checkpoint.read_channelkan(path)
+        stored = checkpoint.read(path).as_channelkan()
         with torch.device("meta"):  # no start values are drawn
             model = cls(stored.config, backend)
         stored.restore(model)

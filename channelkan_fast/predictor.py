@@ -7,7 +7,7 @@ import os
 import threading
 from typing import TYPE_CHECKING, Any
 
-from .checkpoint import SHIPPED_MODEL, read_channelkan
+from .checkpoint import SHIPPED_MODEL, Checkpoint, read
 from .config import Config
 from .engines import Engine, Plan
 from .engines.native import NativeEngine
@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 PRECISIONS = ("fp32", "bf16")
 
 
-def _make_plan(model: "ChannelKAN | PathLike", config: Config | None, precision: str) -> Plan:
+def _make_plan(
+    model: "ChannelKAN | Checkpoint | PathLike", config: Config | None, precision: str
+) -> Plan:
     if precision not in PRECISIONS:
         raise InputError(f"unknown precision {precision!r}: choose {' or '.join(PRECISIONS)}")
     if model == "ar":
@@ -32,7 +34,9 @@ def _make_plan(model: "ChannelKAN | PathLike", config: Config | None, precision:
     if config is not None:
         raise InputError("config gives the sizes for 'ar' alone: a model has its own")
     if isinstance(model, str | os.PathLike):
-        stored = read_channelkan(model)
+        model = read(model)
+    if isinstance(model, Checkpoint):
+        stored = model.as_channelkan()
         return Plan(stored.config, stored.weights, precision)
 
     from .model import ChannelKAN
@@ -80,7 +84,7 @@ class Predictor:
 
     def __init__(
         self,
-        model: "ChannelKAN | PathLike" = SHIPPED_MODEL,
+        model: "ChannelKAN | Checkpoint | PathLike" = SHIPPED_MODEL,
         device: "str | torch.device" = "cpu",
         precision: str = "fp32",
         backend: str = "auto",

@@ -14,15 +14,8 @@ EAGER = cases.Setting(peers=("eager",))
 
 def test_a_users_own_shape_gives_a_table_and_a_chart(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(timing, "SETTLE_SECONDS", 0)
-    main(
-        history=6,
-        subcarriers=10,
-        width=[5],
-        ports=3,
-        peer=["eager"],
-        seconds=0,
-        out=tmp_path / "run",
-    )
+    shape = "--history 6 --subcarriers 10 --width 5 --ports 3"
+    main(f"{shape} --peer eager --seconds 0 --out {tmp_path}/run".split(), standalone_mode=False)
     assert capsys.readouterr().out.count("| array, T 6, K 10, widths 5, 1 x 3 links") == 3
     assert len(json.loads((tmp_path / "run.json").read_text())["results"]) == 3
     assert (tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")

@@ -9,10 +9,9 @@ import sys
 import time
 from importlib import metadata
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-from typer import Option
+import click
 
 ROOT = Path(__file__).resolve().parents[2]
 TESTS_SHARE = 0.35  # of the time limit
@@ -54,17 +53,23 @@ def _short(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)[:60]
 
 
-def main(
-    only: Annotated[str, Option(help="Run the rows whose name matches this pattern.")] = "",
-    limit: Annotated[float, Option(min=0, help="Seconds for the whole run.")] = 420,
-    seconds: Annotated[float, Option(min=0, help="Timed for each contender in each row.")] = 0.15,
-    at_once: Annotated[
-        int | None, Option(min=1, help="Processes that compile together. [default: one a core]")
-    ] = None,
-    rehearse: Annotated[
-        bool, Option("--rehearse", help="Try the run on the CPU. Its times mean nothing.")
-    ] = False,
-) -> None:
+@click.command(context_settings={"show_default": True})
+@click.option("--only", default="", help="Run the rows whose name matches this pattern.")
+@click.option("--limit", type=click.FloatRange(0), default=420, help="Seconds for the whole run.")
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0),
+    default=0.15,
+    help="Timed for each contender in each row.",
+)
+@click.option(
+    "--at-once",
+    type=click.IntRange(1),
+    show_default="one a core",
+    help="Processes that compile together.",
+)
+@click.option("--rehearse", is_flag=True, help="Try the run on the CPU. Its times mean nothing.")
+def main(only: str, limit: float, seconds: float, at_once: int | None, rehearse: bool) -> None:
     """Check and time the GPU code, and write one results file to $OUT or bench/results."""
     start, device = time.monotonic(), "cpu" if rehearse else "cuda"
     at_once = at_once or min(16, len(os.sched_getaffinity(0)))
@@ -79,7 +84,7 @@ def main(
     from . import jobs, plan
 
     if not rehearse and not torch.cuda.is_available():
-        raise typer.BadParameter("torch sees no GPU: --rehearse tries the run on the CPU")
+        raise click.UsageError("torch sees no GPU: --rehearse tries the run on the CPU")
     machine = timing.machine(device) | {"cuda": str(torch.version.cuda)}
     machine |= {d.name: d.version for d in metadata.distributions() if d.name.startswith("cupy")}
     chip = "rehearsal" if rehearse else re.sub(r"\W+", "-", machine["gpu"].lower())
@@ -89,7 +94,7 @@ def main(
 
     def note(name: str, result: dict[str, Any]) -> None:
         results[name], elapsed = result, time.monotonic() - start
-        typer.echo(f"[{elapsed:3.0f} s] {name}: {_summary(result)}")
+        click.echo(f"[{elapsed:3.0f} s] {name}: {_summary(result)}")
         record = {"machine": machine, "seconds": round(elapsed), "results": results}
         path.write_text(json.dumps(record, indent=1) + "\n")
 
@@ -104,11 +109,11 @@ def main(
             note(name, result)
 
     if not results:
-        raise typer.BadParameter(f"no row's name matches {only!r}")
+        raise click.UsageError(f"no row's name matches {only!r}")
     failed = [name for name, result in results.items() if "failed" in result]
-    typer.echo(f"Wrote {path}: {len(results) - len(failed)} rows passed, {len(failed)} failed.")
-    raise typer.Exit(bool(failed))
+    click.echo(f"Wrote {path}: {len(results) - len(failed)} rows passed, {len(failed)} failed.")
+    sys.exit(bool(failed))
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    main()

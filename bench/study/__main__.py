@@ -2,10 +2,10 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal
 
-import typer
+import click
 
+from channelkan_fast.cli.options import device_option
 from channelkan_fast.errors import BackendError, InputError
 
 from .experiments import run_experiments
@@ -14,16 +14,18 @@ from .report import write_report
 from .runs import Study
 
 
-def study(
-    budget: Annotated[
-        Literal["cpu", "full"], typer.Option(help="cpu fits 2 cores; full needs a GPU.")
-    ] = "cpu",
-    device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")] = "cpu",
-    work: Annotated[
-        Path | None,
-        typer.Option(help="The folder for 2.5 GB of data.", show_default="build/study-BUDGET"),
-    ] = None,
-) -> None:
+@click.command(context_settings={"show_default": True})
+@click.option(
+    "--budget",
+    type=click.Choice(BUDGETS),
+    default="cpu",
+    help="cpu fits 2 cores; full needs a GPU.",
+)
+@device_option
+@click.option(
+    "--work", type=Path, show_default="build/study-BUDGET", help="The folder for 2.5 GB of data."
+)
+def study(budget: str, device: str, work: Path | None) -> None:
     """Redo the paper's figures and tables. The same command resumes an interrupted study."""
     work = work or Path("build") / f"study-{budget}"
     try:
@@ -38,4 +40,4 @@ def study(
 
 
 if __name__ == "__main__":
-    typer.run(study)
+    study()

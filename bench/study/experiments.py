@@ -7,6 +7,7 @@ from importlib.metadata import version
 import numpy as np
 import torch
 
+from channelkan_fast.catalog import UNTRAINED
 from channelkan_fast.cli.demo import median_ms
 from channelkan_fast.noise import seeded_generator, white_noise
 from channelkan_fast.reference import normalise
@@ -14,7 +15,7 @@ from channelkan_fast.training import Recipe
 
 from ..timing import machine
 from . import plan
-from .runs import WEIGHTLESS, Record, Study
+from .runs import Record, Study
 
 TRACED = ("paper", "array", "hold")
 
@@ -24,7 +25,7 @@ def run_experiments(study: Study) -> Record:
     budget = study.budget
     models = {kind: _train_fairly(study, kind) for kind in plan.COMPARED}
     models |= {kind: study.train(kind, budget.steps, Recipe.rate) for kind in ("wiener", "array")}
-    models |= {name: {"run": name, "parameters": 0} for name in WEIGHTLESS}
+    models |= {name: {"run": name, "parameters": 0} for name in UNTRAINED}
     runs = {name: model["run"] for name, model in models.items()}
     for name, run in runs.items():
         models[name]["results"] = [part | {"model": name} for part in study.score(run, plan.SNRS)]

@@ -9,9 +9,9 @@ from typing import Any
 
 from channelkan_fast.architectures import build_model
 from channelkan_fast.baselines import BASELINES
-from channelkan_fast.catalog import Forecaster, load_predictor
+from channelkan_fast.catalog import UNTRAINED, Forecaster, load_predictor
 from channelkan_fast.config import Config
-from channelkan_fast.console import notes
+from channelkan_fast.console import note
 from channelkan_fast.data import Dataset, open_dataset
 from channelkan_fast.data.simulate import Scenario, simulate_to_file
 from channelkan_fast.errors import InputError
@@ -23,7 +23,6 @@ from channelkan_fast.training.processes import join
 from . import plan
 
 Record = dict[str, Any]
-WEIGHTLESS = ("ar", "hold")
 
 
 class Study:
@@ -39,7 +38,7 @@ class Study:
         """What `stage` returns, and its CPU time; from the folder if it has run before."""
         path = self.folder / f"{name}.json"
         if not path.exists():
-            notes.print(f"== {name}")
+            note(f"== {name}")
             start = time.process_time()
             record = stage() | {"cpu_seconds": round(time.process_time() - start, 1)}
             with atomic_output(path) as scratch:
@@ -71,7 +70,7 @@ class Study:
         return self.once(run, stage)
 
     def forecaster(self, run: str) -> Forecaster:
-        model = run if run in WEIGHTLESS else self._weights(run)
+        model = run if run in UNTRAINED else self._weights(run)
         sizes = self.test.history, self.test.horizon, self.test.subcarriers
         return load_predictor(model, *sizes, device=self.device)
 

@@ -10,9 +10,9 @@ import subprocess
 import sys
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-import typer
+import click
 
 from channelkan_fast.catalog import load_predictor
 from channelkan_fast.cli.tables import print_table
@@ -34,7 +34,7 @@ CHECKED_SPEEDS = "0,3,10,30,60,90,120"
 CHECKED_SNRS = (0, 10, 18, 25, 35)
 CHECK_SEED = 3000  # far from those of the training files
 
-app = typer.Typer(add_completion=False, no_args_is_help=True)
+app = click.Group(context_settings={"show_default": True})
 
 
 def scenarios(speed: str) -> list[Scenario]:
@@ -60,14 +60,11 @@ def simulated_files(sources: list[tuple[Scenario, int, int]], work: Path) -> lis
 
 
 @app.command()
-def train(
-    work: Annotated[Path, typer.Option(help="The folder for 12 GB of data.")] = Path(
-        "build/shipped"
-    ),
-    out: Path = WEIGHTS,
-    users: Annotated[int, typer.Option(help="Users in each scenario.")] = 1000,
-    steps: int = 40_000,
-) -> None:
+@click.option("--work", type=Path, default="build/shipped", help="The folder for 12 GB of data.")
+@click.option("--out", type=Path, default=WEIGHTS)
+@click.option("--users", default=1000, help="Users in each scenario.")
+@click.option("--steps", default=40_000)
+def train(work: Path, out: Path, users: int, steps: int) -> None:
     """Simulate each scenario, then run `channelkan train` on them all. It resumes."""
     work.mkdir(parents=True, exist_ok=True)
     # Users and turns. `ar` is hardest to beat on large arrays, and the paper's set-up matters most.
@@ -88,12 +85,11 @@ def train(
 
 
 @app.command()
-def check(
-    model: str = "uma-array",
-    users: Annotated[int, typer.Option(help="Users at each speed of each scenario.")] = 100,
-    seed: int = CHECK_SEED,
-    out: Path = RESULTS / "uma-array.json",
-) -> None:
+@click.option("--model", default="uma-array")
+@click.option("--users", default=100, help="Users at each speed of each scenario.")
+@click.option("--seed", default=CHECK_SEED)
+@click.option("--out", type=Path, default=RESULTS / "uma-array.json")
+def check(model: str, users: int, seed: int, out: Path) -> None:
     """Score fresh users in every cell of the grid; fail if `ar` is better in any."""
     cells: list[dict[str, Any]] = []
     count = users * len(CHECKED_SPEEDS.split(","))
@@ -119,7 +115,7 @@ def check(
     print_table("NMSE over ar's, from the best speed to the worst", headers, rows)
     worse = sum(cell["nmse"] > cell["ar"] for cell in cells)
     print(f"Worse than ar in {worse} of {len(cells)} cells.")
-    raise typer.Exit(worse > 0)
+    sys.exit(worse > 0)
 
 
 if __name__ == "__main__":

@@ -1,61 +1,46 @@
-"""The `channelkan` command. Each subcommand imports torch itself, so that `--help` is quick."""
+"""The `channelkan` command. Imports are most of a small job's time, so they are made late."""
 
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
-from typing import Annotated, NoReturn
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any, NoReturn
 
-import typer
+import click
 
 from .. import __version__
-from ..console import printable
+from ..console import note
 from ..errors import BackendError, InputError
-from .check import check
-from .demo import demo
-from .evaluate import evaluate
-from .export import export
-from .inspect import inspect
-from .predict import predict
-from .simulate import simulate
-from .train import train
 
-COMMANDS: list[Callable[..., None]] = [
-    demo,
-    simulate,
-    inspect,
-    train,
-    evaluate,
-    predict,
-    export,
-    check,
-]
-
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in COMMANDS:
-    app.command()(command)
+COMMANDS = ["demo", "simulate", "inspect", "train", "evaluate", "predict", "export", "check"]
+INTERRUPTED = 128 + signal.SIGINT
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        typer.echo(f"channelkan-fast {__version__}")
-        raise typer.Exit
+class _Commands(click.Group):
+    """Finds each command in the module of its name."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return COMMANDS
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return getattr(import_module(f".{name}", __name__), name) if name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(INTERRUPTED)
 
 
-@app.callback()
-def _about(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_print_version, is_eager=True, help="Print the version."
-        ),
-    ] = False,
-) -> None:
+@click.group(cls=_Commands, context_settings={"show_default": True, "max_content_width": 100})
+@click.version_option(__version__, message="channelkan-fast %(version)s")
+def _channelkan() -> None:
     """Predict MIMO-OFDM channel state with ChannelKAN."""
 
 
 def _fail(cause: str) -> NoReturn:
-    print("error:", printable(" ".join(cause.splitlines())), file=sys.stderr)
+    note(f"error: {' '.join(cause.splitlines())}")
     sys.exit(1)
 
 
@@ -64,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # A scheduler's SIGTERM unwinds as Ctrl-C does, so that no partial file stays behind.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(arguments, prog_name="channelkan")
+        _channelkan(arguments, prog_name="channelkan")
     except (InputError, BackendError) as error:
         _fail(str(error))
     except OSError as error:

@@ -4,11 +4,11 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from ..console import notes, printable
+from ..console import note, printable
 from .tables import SCORE_HEADERS, print_table, score_cells
 
 SNR = 18.0
@@ -16,14 +16,16 @@ TEST_SPEEDS = ",".join(str(speed) for speed in range(10, 101, 10))
 TIMED_CALLS = 50
 
 
-def demo(
-    out: Annotated[Path, typer.Option(help="The folder for the model and the plot.")] = Path(
-        "demo-output"
-    ),
-    users: Annotated[int, typer.Option(min=10, help="Users to simulate for training.")] = 1000,
-    steps: Annotated[int, typer.Option(min=1, help="Training steps.")] = 2000,
-) -> None:
-    """Simulate users, train a model, and show its accuracy and latency."""
+@click.command()
+@click.option(
+    "--out", type=Path, default="demo-output", help="The folder for the model and the plot."
+)
+@click.option(
+    "--users", type=click.IntRange(10), default=1000, help="Users to simulate for training."
+)
+@click.option("--steps", type=click.IntRange(1), default=2000, help="Training steps.")
+def demo(out: Path, users: int, steps: int) -> None:
+    """Simulate users, then train, evaluate and time a model."""
     import torch
 
     from ..architectures import build_model
@@ -39,15 +41,15 @@ def demo(
     config = Config.preset("array")
     sizes = config.history, config.horizon, config.subcarriers
 
-    notes.print(f"1/3 Simulating {users:,} users in a 3GPP urban macro cell, at 10-100 km/h")
+    note(f"1/3 Simulating {users:,} users in a 3GPP urban macro cell, at 10-100 km/h")
     data = simulate(users, Scenario(), seed=0)
     test = simulate(max(10, users // 50 * 10), Scenario(speed=TEST_SPEEDS), seed=1)
 
-    notes.print(f"2/3 Training the array preset for {steps:,} steps")
+    note(f"2/3 Training the array preset for {steps:,} steps")
     recipe = Recipe.for_model(config, steps=steps)
     train(build_model("channelkan", config), [data.split(0.1, 0)], recipe, weights, resume=False)
 
-    notes.print(f"3/3 Evaluating on {len(test):,} other users, and timing")
+    note(f"3/3 Evaluating on {len(test):,} other users, and timing")
     names: list[str | Path] = [weights, "uma-array", "ar", "hold"]
     forecasters = [load_predictor(name, *sizes) for name in names]
     results = evaluate(test, forecasters, [SNR], label="Evaluating")

@@ -2,78 +2,84 @@
 
 import json
 import math
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from ..console import notes, printable
+from .. import checkpoint
+from ..catalog import UNTRAINED, Forecaster, ShapeMismatch, load_predictor
+from ..console import note
+from ..data import Dataset, FileOptions, open_dataset
 from ..errors import InputError
 from ..paths import atomic_output, check_not_input
-from .options import DataPath, FileOptions, with_file_options
+from .options import DATA_HELP, backend_option, device_option, file_options, precision_option
 from .tables import print_results
 
 if TYPE_CHECKING:
-    from ..catalog import Forecaster
-    from ..data import Dataset
     from ..evaluation import Result
 
 REPORT_VERSION = 1
-UNTRAINED = ("ar", "hold")
 MAX_SNR = 200
 HOPELESS_NMSE = 0.9
 
 
-@with_file_options
+@click.command(epilog=DATA_HELP)
+@click.argument("data", type=Path)
+@click.option(
+    "--model",
+    multiple=True,
+    show_default="uma-array, if it fits the data",
+    help="A checkpoint, uma-array, ar or hold; repeat it to compare several.",
+)
+@click.option(
+    "--snr",
+    multiple=True,
+    default=["inf"],
+    help="Add noise to the history at these dB, such as 18 or 0,10,inf.",
+)
+@click.option("--noisy-targets", is_flag=True, help="Add noise to the targets too, as LLM4CP does.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
+@click.option("--out", type=Path, help="Write the JSON to this file.")
+@click.option("--plot", type=Path, help="Draw a .png, .svg or .pdf plot.")
+@click.option("--seed", default=0, help="The seed of the noise.")
+@device_option
+@precision_option
+@backend_option
+@file_options
 def evaluate(
-    data: DataPath,
+    data: Path,
     files: FileOptions,
-    model: Annotated[
-        list[str] | None,
-        typer.Option(
-            help="A checkpoint, uma-array, ar or hold; repeat it to compare several.",
-            show_default="uma-array, if it fits the data",
-        ),
-    ] = None,
-    snr: Annotated[
-        list[str] | None,
-        typer.Option(
-            help="Add noise to the history at these dB, such as 18 or 0,10,inf.",
-            show_default="no noise",
-        ),
-    ] = None,
-    noisy_targets: Annotated[
-        bool, typer.Option("--noisy-targets", help="Add noise to the targets too, as LLM4CP does.")
-    ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")] = False,
-    out: Annotated[Path | None, typer.Option(help="Write the JSON to this file.")] = None,
-    plot: Annotated[Path | None, typer.Option(help="Draw a .png, .svg or .pdf plot.")] = None,
-    seed: Annotated[int, typer.Option(help="The seed of the noise.")] = 0,
-    device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")] = "cpu",
-    precision: Annotated[str, typer.Option(help="fp32 or bf16.")] = "fp32",
-    backend: Annotated[str, typer.Option(help="auto, native, triton or reference.")] = "auto",
+    model: Sequence[str],
+    snr: Sequence[str],
+    noisy_targets: bool,
+    as_json: bool,
+    out: Path | None,
+    plot: Path | None,
+    seed: int,
+    **engine: str,
 ) -> None:
     """Score models on a data set, always beside hold and ar."""
-    snrs = parse_snrs(snr or ["inf"])
+    snrs = parse_snrs(snr)
     if noisy_targets and snrs == [None]:
         raise InputError("--noisy-targets adds noise at the history's SNR: pass --snr 18 too")
     if out and plot and out.resolve() == plot.resolve():
         raise InputError("--out and --plot name one file, and each needs its own")
 
-    from .. import checkpoint, evaluation
-    from ..data import open_dataset
+    from .. import evaluation
 
-    trained = [name for name in model or [] if name not in UNTRAINED]
+    trained = [name for name in model if name not in UNTRAINED]
     if trained:
         config = checkpoint.read(trained[0]).config
         files = files.sized(config.history, config.horizon)
     dataset = open_dataset(data, files)
-    notes.print(dataset.summary)
+    note(dataset.summary)
     if dataset.other_band:
-        notes.print("The targets are in another band: hold and ar predict the history's own band.")
-    forecasters = _load(model, dataset, device=device, precision=precision, backend=backend)
+        note("The targets are in another band: hold and ar predict the history's own band.")
+    forecasters = _load(model, dataset, **engine)
     for output in filter(None, (out, plot)):
         check_not_input(output, *dataset.paths, *map(Path, trained))
     if plot:
@@ -107,22 +113,22 @@ def evaluate(
 
 def note_if_unpredictable(best_nmse: float) -> None:
     if best_nmse > HOPELESS_NMSE:
-        notes.print(
+        note(
             "Nothing here does much better than predicting zero, whose NMSE is 1: "
             "`channelkan inspect DATA` may say why."
         )
 
 
-def _explain(results: list["Result"], dataset: "Dataset") -> None:
+def _explain(results: list["Result"], dataset: Dataset) -> None:
     """Notes on figures that could mislead."""
     if silent := len(dataset) - results[0].mean.users:
-        notes.print(f"Left out {silent:,} samples whose history or target is all zero.")
+        note(f"Left out {silent:,} samples whose history or target is all zero.")
     if dataset.antennas == 1:
-        notes.print("SGCS, SE and BER judge a beam's direction: with one antenna they say nothing.")
+        note("SGCS, SE and BER judge a beam's direction: with one antenna they say nothing.")
     note_if_unpredictable(min(result.mean.nmse for result in results))
 
 
-def parse_snrs(texts: list[str]) -> list[float | None]:
+def parse_snrs(texts: Sequence[str]) -> list[float | None]:
     """The different levels in dB, in order; None stands for `inf`, no noise."""
     levels: list[float | None] = []
     for text in ",".join(texts).split(","):
@@ -136,20 +142,17 @@ def parse_snrs(texts: list[str]) -> list[float | None]:
     return list(dict.fromkeys(levels))
 
 
-def _load(asked: list[str] | None, dataset: "Dataset", **engine: Any) -> list["Forecaster"]:
+def _load(asked: Sequence[str], dataset: Dataset, **engine: Any) -> list[Forecaster]:
     """The models asked for, which must fit the data, then those shown by default that do."""
-    from ..catalog import ShapeMismatch, load_predictor
-    from ..checkpoint import SHIPPED_MODEL
-
     sizes = dataset.history, dataset.horizon, dataset.subcarriers
     loaded = {}
-    for name in dict.fromkeys([*(asked or [SHIPPED_MODEL]), *UNTRAINED]):
+    for name in dict.fromkeys([*(asked or [checkpoint.SHIPPED_MODEL]), *UNTRAINED]):
         try:
             loaded[name] = load_predictor(name, *sizes, **engine)
         except ShapeMismatch as error:
-            if asked and name in asked:
+            if name in asked:
                 raise
-            notes.print(printable(f"Going on without {name}: {error}."))
+            note(f"Going on without {name}: {error}.")
     labels = [forecaster.name for forecaster in loaded.values()]
     return [
         forecaster if labels.count(forecaster.name) == 1 else replace(forecaster, name=name)

@@ -1,19 +1,18 @@
 """`channelkan export`."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from ..console import notes, printable
+from ..console import note
 from ..paths import check_not_input
 
 
-def export(
-    out: Annotated[Path, typer.Option(help="The .onnx file to write.")],
-    model: Annotated[str, typer.Option(help="A checkpoint, or uma-array.")] = "uma-array",
-) -> None:
-    """Write a model as ONNX, checked in ONNX Runtime against the reference."""
+@click.command()
+@click.option("--out", type=Path, required=True, help="The .onnx file to write.")
+@click.option("--model", default="uma-array", help="A checkpoint, or uma-array.")
+def export(out: Path, model: str) -> None:
+    """Write a model as ONNX, checked against the reference."""
     from ..export import export as write_onnx
     from ..model import ChannelKAN
 
@@ -21,4 +20,4 @@ def export(
     loaded = ChannelKAN.load(model)
     error, config = write_onnx(loaded, out), loaded.config
     shape = f"[users, antennas, {config.history}, {config.subcarriers}, 2]"
-    notes.print(printable(f"Wrote {out}, which takes {shape}; its relative error is {error:.1e}"))
+    note(f"Wrote {out}, which takes {shape}; its relative error is {error:.1e}")

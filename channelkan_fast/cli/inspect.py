@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
 
+import click
 import numpy as np
-import typer
 from rich.console import Console
 from rich.table import Table
 
@@ -15,26 +14,24 @@ from ..data.diagnosis import Diagnosis, diagnose, take_sample
 from ..data.finding import choose, history_file
 from ..data.layout import UnclearLayoutError, find_layout
 from ..data.opening import make_dataset
+from ..data.options import FileOptions
 from ..data.tracks import Tracks
 from ..data.variable import Variable
 from ..errors import InputError
 from ..paths import check_not_input
-from .options import DataPath, FileOptions, with_file_options
+from .options import DATA_HELP, file_options
 
 MOST_LISTED = 50
 PLOT_RANGE_DB = 40
 _BARS, _SPARKLINE_WIDTH = "▁▂▃▄▅▆▇█", 64
 
 
-@with_file_options
-def inspect(
-    data: DataPath,
-    files: FileOptions,
-    plot: Annotated[
-        Path | None, typer.Option(help="Draw the profiles to a .png, .svg or .pdf.")
-    ] = None,
-) -> None:
-    """List a file's variables, say how it would be read, and check a sample of it."""
+@click.command(epilog=DATA_HELP)
+@click.argument("data", type=Path)
+@click.option("--plot", type=Path, help="Draw the profiles to a .png, .svg or .pdf.")
+@file_options
+def inspect(data: Path, files: FileOptions, plot: Path | None) -> None:
+    """Say what a file holds and how it is read, and check a sample."""
     console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
     path = history_file(data)
     variables = list_variables(path)

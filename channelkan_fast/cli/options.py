@@ -1,69 +1,71 @@
-"""The options that say how to read a data file, shared by every command that reads one."""
+"""The options that several commands share."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from ..data.options import FileOptions
 
-__all__ = ["DataPath", "FileOptions", "with_file_options"]
-
-DataPath = Annotated[
-    Path,
-    typer.Argument(
-        help="A .mat, HDF5, .npy, .npz or .pt file, or a folder with one history file.",
-        show_default=False,
-    ),
-]
-
-_HELP = {
-    "variable": "The array to read, where the file has several.",
-    "axes": "Its axes in order, such as time,subcarrier,antenna. The names are sample, speed, "
-    "antenna, time, subcarrier and complex (real and imaginary parts).",
-    "subcarriers": "The subcarriers to keep, as half-open ranges from 0, such as 6:32,33:59.",
-    "target": "The file with the targets, if its name doesn't follow from the history file's.",
-    "target_variable": "The array with the targets.",
-    "fdd": "The targets are in another band; finds LLM4CP's H_D_pre files.",
-    "history": "Snapshots to predict from. By default the model's or the file's, else 16.",
-    "horizon": "Snapshots to predict. By default the model's or the file's, else 4.",
-}
-_TARGET_OPTIONS = ("target", "target_variable", "fdd")
-
 Command = Callable[..., None]
 
+DATA_HELP = "DATA is a .mat, HDF5, .npy, .npz or .pt file, or a folder with one history file."
 
-def _expand_files(command: Command, names: list[str]) -> Command:
-    fields = inspect.signature(FileOptions).parameters
-    added = []
-    for name in names:
-        flag = "--" + name.replace("_", "-")
-        option = typer.Option(flag, help=_HELP[name], rich_help_panel="Reading the file")
-        annotation: Any = Annotated[fields[name].annotation, option]
-        added.append(
-            fields[name].replace(kind=inspect.Parameter.KEYWORD_ONLY, annotation=annotation)
-        )
+device_option = click.option("--device", default="cpu", help="cpu, cuda or cuda:N.")
+precision_option = click.option("--precision", default="fp32", help="fp32 or bf16.")
+backend_option = click.option(
+    "--backend", default="auto", help="auto, native, triton or reference."
+)
 
+_HISTORY_OPTIONS: dict[str, dict[str, Any]] = {
+    "variable": {"help": "The array to read, where the file has several."},
+    "axes": {
+        "help": "Its axes in order, such as time,subcarrier,antenna. The names are sample, speed, "
+        "antenna, time, subcarrier and complex (real and imaginary parts)."
+    },
+    "subcarriers": {
+        "help": "The subcarriers to keep, as half-open ranges from 0, such as 6:32,33:59."
+    },
+    "history": {
+        "type": int,
+        "help": "Snapshots to predict from. By default the model's or the file's, else 16.",
+    },
+    "horizon": {
+        "type": int,
+        "help": "Snapshots to predict. By default the model's or the file's, else 4.",
+    },
+}
+_TARGET_OPTIONS: dict[str, dict[str, Any]] = {
+    "target": {
+        "type": Path,
+        "help": "The file with the targets, if its name doesn't follow from the history file's.",
+    },
+    "target_variable": {"help": "The array with the targets."},
+    "fdd": {
+        "is_flag": True,
+        "help": "The targets are in another band; finds LLM4CP's H_D_pre files.",
+    },
+}
+
+
+def _gather_files(options: dict[str, dict[str, Any]], command: Command) -> Command:
     @functools.wraps(command)
-    def expanded(**values: Any) -> None:
-        files = FileOptions(**{name: values.pop(name) for name in names})
+    def gathered(**values: Any) -> None:
+        files = FileOptions(**{name: values.pop(name) for name in options})
         command(files=files, **values)
 
-    own = inspect.signature(command).parameters
-    parameters = [parameter for name, parameter in own.items() if name != "files"] + added
-    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return expanded
+    for name, settings in reversed(options.items()):
+        click.option(f"--{name.replace('_', '-')}", **settings)(gathered)
+    return gathered
 
 
-def with_file_options(command: Command) -> Command:
-    """Turns the command's `files: FileOptions` parameter into one option for each field."""
-    return _expand_files(command, list(_HELP))
+def file_options(command: Command) -> Command:
+    """Adds the options that say how to read a data file, and passes them on as `files`."""
+    return _gather_files(_HISTORY_OPTIONS | _TARGET_OPTIONS, command)
 
 
-def with_history_options(command: Command) -> Command:
-    """`with_file_options` for a command that reads no targets."""
-    return _expand_files(command, [name for name in _HELP if name not in _TARGET_OPTIONS])
+def history_options(command: Command) -> Command:
+    """`file_options` for a command that reads no targets."""
+    return _gather_files(_HISTORY_OPTIONS, command)

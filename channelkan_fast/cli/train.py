@@ -1,69 +1,75 @@
 """`channelkan train`."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from ..config import Config
-from ..console import notes, printable
+from ..console import note, printable
+from ..data import FileOptions, open_dataset
 from ..errors import InputError
 from ..paths import check_not_input
 from .evaluate import note_if_unpredictable, parse_snrs
-from .options import FileOptions, with_file_options
+from .options import DATA_HELP, backend_option, device_option, file_options
 
 SIZES = ("history", "horizon", "subcarriers")
 
 
-def _of_model(text: str, default: str | bool = False, *flags: str) -> Any:
-    return typer.Option(*flags, help=text, show_default=default, rich_help_panel="The model")
-
-
-def _of_recipe(text: str, default: str | bool = True) -> Any:
-    return typer.Option(help=text, show_default=default, rich_help_panel="The recipe")
-
-
-@with_file_options
+@click.command(epilog=f"{DATA_HELP} With several, batches come from each in turn.")
+@click.argument("data", type=Path, nargs=-1, required=True)
+@click.option("--out", type=Path, default="model.safetensors", help="The checkpoint to write.")
+@click.option("--preset", show_default="array", help="array or paper.")
+@click.option(
+    "--set",
+    "changes",
+    multiple=True,
+    help="Change a Config field, such as kan=false or channels=[48,48].",
+)
+@click.option("--baseline", help="Train rnn, lstm, gru, cnn, transformer or wiener instead.")
+@click.option("--init", help="Fine-tune this checkpoint, or uma-array.")
+@click.option("--steps", default=5000, help="Optimiser steps.")
+@click.option("--batch", type=int, show_default="128 for array, else 64", help="Links in a step.")
+@click.option("--rate", type=float, show_default="3e-3; 1e-3 with --init", help="The peak rate.")
+@click.option("--snr", default="5:30", help="The noise on the history: LOW:HIGH dB, or inf.")
+@click.option("--loss", default="nmse", help="nmse, or db to weigh easy and hard users alike.")
+@click.option("--optimiser", default="adam", help="adam, or soap to learn more from each step.")
+@click.option("--validation", default=0.1, help="The share of the users held out.")
+@click.option("--seed", default=0, help="Decides the first weights, split, batches and noise.")
+@click.option("--resume/--restart", default=True, help="Go on with an interrupted run to --out.")
+@device_option
+@backend_option
+@file_options
 def train(
-    data: Annotated[
-        list[Path],
-        typer.Argument(help="Data files or folders; batches come from each in turn."),
-    ],
+    data: Sequence[Path],
     files: FileOptions,
-    out: Annotated[Path, typer.Option(help="The checkpoint to write.")] = Path("model.safetensors"),
-    preset: Annotated[str | None, _of_model("array or paper.", "array")] = None,
-    changes: Annotated[
-        list[str] | None,
-        _of_model("Change a Config field, such as kan=false or channels=[48,48].", False, "--set"),
-    ] = None,
-    baseline: Annotated[
-        str | None, _of_model("Train rnn, lstm, gru, cnn, transformer or wiener instead.")
-    ] = None,
-    init: Annotated[str | None, _of_model("Fine-tune this checkpoint, or uma-array.")] = None,
-    steps: Annotated[int, _of_recipe("Optimiser steps.")] = 5000,
-    batch: Annotated[int | None, _of_recipe("Links in a step.", "128 for array, else 64")] = None,
-    rate: Annotated[float | None, _of_recipe("The peak rate.", "3e-3; 1e-3 with --init")] = None,
-    snr: Annotated[str, _of_recipe("The noise on the history: LOW:HIGH dB, or inf.")] = "5:30",
-    loss: Annotated[str, _of_recipe("nmse, or db to weigh easy and hard users alike.")] = "nmse",
-    optimiser: Annotated[str, _of_recipe("adam, or soap to learn more from each step.")] = "adam",
-    validation: Annotated[float, _of_recipe("The share of the users held out.")] = 0.1,
-    seed: Annotated[int, _of_recipe("Decides the first weights, split, batches and noise.")] = 0,
-    resume: Annotated[
-        bool, typer.Option("--resume/--restart", help="Go on with an interrupted run to --out.")
-    ] = True,
-    device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")] = "cpu",
-    backend: Annotated[str, typer.Option(help="auto, native, triton or reference.")] = "auto",
+    out: Path,
+    preset: str | None,
+    changes: Sequence[str],
+    baseline: str | None,
+    init: str | None,
+    steps: int,
+    batch: int | None,
+    rate: float | None,
+    snr: str,
+    loss: str,
+    optimiser: str,
+    validation: float,
+    seed: int,
+    resume: bool,
+    device: str,
+    backend: str,
 ) -> None:
-    """Train a model, shaped by the data, and keep the weights that validate best."""
+    """Train a model of the data's shape, and keep its best weights."""
     if sum(map(bool, (init, baseline, preset or changes))) > 1:
         raise InputError("--init, --baseline and --preset or --set each choose the model: pass one")
-    fields, snr_range = _parse_changes(changes or []), _parse_range(snr)
+    fields, snr_range = _parse_changes(changes), _parse_range(snr)
 
     from .. import training
     from ..architectures import build_model, load_model
-    from ..data import open_dataset
     from ..training.processes import join
 
     model = load_model(init, backend) if init else None
@@ -92,12 +98,12 @@ def train(
     with join(device) as processes:
         if processes.leads:
             for dataset in opened.values():
-                notes.print(dataset.summary)
+                note(dataset.summary)
         outcome = training.train(model, splits, recipe, out, processes=processes, resume=resume)
     if processes.leads:
         best = outcome.validation_loss
         if outcome.best_step == 0:
-            notes.print("No step improved on the first weights, so those were kept.")
+            note("No step improved on the first weights, so those were kept.")
         note_if_unpredictable(10 ** (best / 10) if loss == "db" else best)
         score = recipe.describe_loss(best)
         print(printable(f"Wrote {out}: step {outcome.best_step:,}, validation NMSE {score}"))
@@ -113,7 +119,7 @@ def _parse_range(text: str) -> tuple[float, float] | None:
     return low, high
 
 
-def _parse_changes(changes: list[str]) -> dict[str, Any]:
+def _parse_changes(changes: Sequence[str]) -> dict[str, Any]:
     defaults = {name: value for name, value in asdict(Config()).items() if name not in SIZES}
     fields = {}
     for change in changes:

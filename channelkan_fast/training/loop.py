@@ -12,7 +12,7 @@ from torch import Tensor
 from .. import checkpoint
 from ..architectures import Model
 from ..baselines import Wiener
-from ..console import notes, printable, track
+from ..console import note, track
 from ..data import Dataset
 from ..errors import InputError
 from ..graphed_step import GraphedStep
@@ -121,7 +121,7 @@ class _Run:
         try:
             self._take_steps(step, state)
         except KeyboardInterrupt:
-            notes.print(printable(f"Interrupted. The same command resumes from {self.file.path}."))
+            note(f"Interrupted. The same command resumes from {self.file.path}.")
             raise
         self._write_best()
 
@@ -162,7 +162,7 @@ class _Run:
                 self.best[name].copy_(tensor)
         if self.processes.leads:
             score = self.recipe.describe_loss(loss)
-            notes.print(f"Step {standing.step:,}: validation NMSE {score}")
+            note(f"Step {standing.step:,}: validation NMSE {score}")
 
     def _check_finite(self, loss: float) -> None:
         if math.isfinite(loss):
@@ -186,7 +186,7 @@ class _Run:
         for name, tensor in state.items():
             tensor.copy_(tensors[name])
         if self.processes.leads:
-            notes.print(printable(f"Resuming at step {self.standing.step:,} from {self.file.path}"))
+            note(f"Resuming at step {self.standing.step:,} from {self.file.path}")
         return True
 
     def _save(self, state: dict[str, Tensor]) -> None:

@@ -2,6 +2,8 @@
 
 import contextlib
 import io
+import subprocess
+import sys
 from typing import NamedTuple
 
 import pytest
@@ -33,3 +35,10 @@ def refusal(*arguments):
     errors = [line for line in result.err.splitlines() if line.startswith("error: ")]
     assert errors == result.err.splitlines()[-1:], result.err
     return errors[0]
+
+
+def imported_by(arguments, folder=None):
+    """The modules that a new Python process imports."""
+    command = [sys.executable, "-X", "importtime", *arguments]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
+    return {line.split("|")[-1].strip() for line in result.stderr.splitlines()}

@@ -1,31 +1,36 @@
 import errno
 import os
 import signal
-import subprocess
-import sys
 
 import pytest
 
 from channelkan_fast import BackendError, InputError, __version__
 from channelkan_fast.cli import COMMANDS
 from channelkan_fast.data import simulate
-from tests.cli.running import refusal, run
+from tests.cli.running import imported_by, refusal, run
 
 
 def test_help_lists_every_command_without_heavy_imports():
-    command = [sys.executable, "-X", "importtime", "-m", "channelkan_fast", "--help"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
-    assert "typer" in imported
+    imported = imported_by(["-m", "channelkan_fast", "--help"])
+    assert "click" in imported
     assert not imported & {"torch", "h5py", "scipy", "matplotlib", "sionna"}
-    assert all(command.__name__ in result.stdout for command in COMMANDS)
+    assert all(f"\n  {name} " in run("--help").out for name in COMMANDS)
 
 
-@pytest.mark.parametrize("name", [command.__name__ for command in COMMANDS])
+@pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_has_help(name):
     result = run(name, "--help")
     assert result.code == 0
     assert "Usage" in result.out
+
+
+@pytest.mark.parametrize(
+    "line", [[], ["options"], ["predict", "a.h5"], ["train"], ["simulate", "--users", "many"]]
+)
+def test_a_wrong_command_line_gives_the_usage_and_status_2(line):
+    result = run(*line)
+    assert result.code == 2
+    assert result.err.startswith("Usage: channelkan")
 
 
 def test_version():

@@ -8,7 +8,7 @@ import torch
 import channelkan_fast as ck
 from channelkan_fast.data import writing
 from channelkan_fast.reference import ar_forecast
-from tests.cli.running import refusal, run
+from tests.cli.running import imported_by, refusal, run
 from tests.data.saving import fading, save_npy
 
 H = fading(steps=16, subcarriers=48)
@@ -102,3 +102,10 @@ def test_a_write_that_fails_midway_loses_nothing(name, history, tmp_path, monkey
     assert "File too large" in error
     assert out.read_text() == "earlier"
     assert sorted(tmp_path.iterdir()) == [history, out]
+
+
+def test_a_small_job_waits_for_no_heavy_import(tmp_path):
+    np.save(tmp_path / "history.npy", fading(2, 4, 16, 48))
+    command = ["-m", "channelkan_fast", "predict", "history.npy", "--out", "future.npy"]
+    assert not imported_by(command, tmp_path) & {"torch", "scipy", "rich"}
+    assert np.load(tmp_path / "future.npy").shape == (2, 4, 4, 48)
