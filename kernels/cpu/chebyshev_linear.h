@@ -3,6 +3,7 @@
 #pragma once
 
 #include "chebyshev.h"
+#include "chebyshev_unpacked.h"
 #include "matmul.h"
 #include "threads.h"
 
@@ -13,6 +14,7 @@ struct ChebyshevLinear {
   Index batch, inputs, outputs, terms;
 
   void forward(const float* x, float* y, int threads) const {
+    if (batch <= kUnpackedRows) return unpacked().forward(x, y, useful(threads));
     // A task repacks its columns' weights and remakes its rows' basis: keep tasks few and large.
     Index across = ceil_div(outputs, 512), down = ceil_div(batch, 2048);
     if (across * down < threads) (outputs >= 2 * batch ? across : down) = threads;
@@ -27,6 +29,7 @@ struct ChebyshevLinear {
 
   // `dx` may be null.
   void backward(const float* grad, const float* x, float* dx, float* dcoeffs, int threads) const {
+    if (batch <= kUnpackedRows) return unpacked().backward(grad, x, dx, dcoeffs, useful(threads));
     const Gradient gradient(grad, batch, outputs, useful(threads));
     // One job is a panel of inputs, with the lanes along them.
     parallel_jobs(ceil_div(inputs, kPanel), useful(threads), [&](Index job, int team) {
@@ -55,6 +58,7 @@ struct ChebyshevLinear {
  private:
   static constexpr Index kRowBlock = 132, kOutputBlock = 132;  // multiples of kTileRows
   static constexpr Index kPackedTogether = 8;
+  static constexpr Index kUnpackedRows = 8;  // packing pays from about 12 rows
 
   // The output's gradient in blocks of columns, which in place would crowd into a few cache sets.
   // Its column sums are the gradient of every T_0.
@@ -83,6 +87,7 @@ struct ChebyshevLinear {
     }
   };
 
+  ChebyshevUnpacked unpacked() const { return {coeffs, batch, inputs, outputs, terms}; }
   int useful(int threads) const { return batch * inputs * outputs < 32768 ? 1 : threads; }
 
   // Calls use(row, column, tanh(x)) for each vector of x[rows, columns].

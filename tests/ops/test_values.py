@@ -55,6 +55,15 @@ def test_chebyshev_linear(target, batch, inputs, outputs, degree):
     assert_matches(linear_call(batch, inputs, outputs, degree), target)
 
 
+@pytest.mark.parametrize("rows", [1, 8, 9])  # up to 8, the weights aren't packed
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "degree"),
+    [(1, 1, 1), (5, 4, 0), (19, 37, 8), (4200, 9, 2), (200, 170, 32)],
+)
+def test_chebyshev_linear_on_few_rows(native, rows, inputs, outputs, degree):
+    assert_matches(linear_call((rows,), inputs, outputs, degree), native)
+
+
 @pytest.mark.parametrize(
     ("shape", "keep"),
     [
@@ -121,7 +130,7 @@ def test_strided_inputs_and_broadcast_gradients(backend, name):
     assert_matches(call, backend, grad=torch.ones(()).expand(call.expected()[0].shape))
 
 
-@pytest.mark.parametrize("make", [kan_call, linear_call])
+@pytest.mark.parametrize("make", [kan_call, linear_call, lambda: linear_call((2,))])
 @pytest.mark.parametrize("size", [1e-6, 1e4])
 def test_tiny_and_saturated_inputs(target, make, size):
     call = make()
