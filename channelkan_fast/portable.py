@@ -102,6 +102,21 @@ def _inverse_or_zero(scale: Tensor) -> Tensor:
     return torch.where(scale == 0, 0.0, 1 / scale)
 
 
+def _solve(re: Tensor, im: Tensor) -> tuple[Tensor, Tensor]:
+    """Positive definite systems `[U, P, n, n + 1, K]`, right side last, to `[U, P, n, K]`."""
+    for _ in range(re.shape[2]):  # Gauss-Jordan: each pivot's row moves to the end, its column goes
+        # Rounding gives a pivot an imaginary part. Ignoring it would amplify it at every step.
+        pivot_re, pivot_im = re[:, :, :1, :1], im[:, :, :1, :1]
+        power = pivot_re * pivot_re + pivot_im * pivot_im
+        gain_re, gain_im = pivot_re / power, pivot_im / power
+        top_re, top_im = re[:, :, :1, 1:], im[:, :, :1, 1:]
+        row_re, row_im = top_re * gain_re + top_im * gain_im, top_im * gain_re - top_re * gain_im
+        left_re, left_im = re[:, :, 1:, :1], im[:, :, 1:, :1]
+        re = torch.cat([re[:, :, 1:, 1:] - left_re * row_re + left_im * row_im, row_re], dim=2)
+        im = torch.cat([im[:, :, 1:, 1:] - left_re * row_im - left_im * row_re, row_im], dim=2)
+    return re.squeeze(3), im.squeeze(3)
+
+
 def _forecast_taps(taps: Tensor, horizon: int) -> Tensor:
     """`reference.ar_forecast` in the delay domain, from `[U, A, T, 2K]` to `[U, A, P, 2K]`."""
     antennas, steps = taps.shape[1:3]
@@ -126,13 +141,7 @@ def _forecast_taps(taps: Tensor, horizon: int) -> Tensor:
     ridge = torch.eye(order, order + 1, device=taps.device).unsqueeze(-1) * RIDGE_PER_ANTENNA
     re = normal_equations(r_re + r_re.flip(1, 2)) + antennas * ridge
     im = normal_equations(r_im - r_im.flip(1, 2))
-    for _ in range(order):  # Gauss-Jordan: each pivot's row moves to the end, and its column goes
-        inverse = 1 / re[:, :, :1, :1]
-        row_re, row_im = re[:, :, :1, 1:] * inverse, im[:, :, :1, 1:] * inverse
-        left_re, left_im = re[:, :, 1:, :1], im[:, :, 1:, :1]
-        re = torch.cat([re[:, :, 1:, 1:] - left_re * row_re + left_im * row_im, row_re], dim=2)
-        im = torch.cat([im[:, :, 1:, 1:] - left_re * row_im - left_im * row_re, row_im], dim=2)
-    predictors = _real_form(*(c.squeeze(3).permute(0, 3, 2, 1) for c in (re, im)))
+    predictors = _real_form(*(c.permute(0, 3, 2, 1) for c in _solve(re, im)))
     recent = torch.cat([g[..., steps - order : steps], g[..., 2 * steps - order :]], dim=-1)
     return (recent @ predictors).unflatten(-1, (2, horizon)).permute(0, 2, 4, 3, 1).flatten(-2)
 

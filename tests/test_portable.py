@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from channelkan_fast import Config
+from channelkan_fast import ChannelKAN, Config, reference
 from channelkan_fast.portable import PortableChannelKAN
 from channelkan_fast.verification import (
     MODEL_TOLERANCE,
@@ -10,7 +10,7 @@ from channelkan_fast.verification import (
     random_model,
     relative_error,
 )
-from tests.support.cases import CONFIGS
+from tests.support.cases import CONFIGS, flat_fading_channel
 
 TWO_STAGE_DFT = Config(history=6, horizon=2, subcarriers=150, channels=(4,))
 
@@ -21,6 +21,13 @@ def test_matches_the_reference(config):
     history = decided_history(config, 1, 3)
     future = PortableChannelKAN(model)(torch.view_as_real(history))
     assert model_error(model, history, torch.view_as_complex(future)) <= MODEL_TOLERANCE
+
+
+def test_the_forecast_on_an_ill_conditioned_channel():
+    history = flat_fading_channel(users=4)
+    future = PortableChannelKAN(ChannelKAN())(torch.view_as_real(history))  # untrained, it is `ar`
+    expected = reference.ar_forecast(history.to(torch.complex128), 4)
+    assert relative_error(torch.view_as_complex(future), expected) <= MODEL_TOLERANCE
 
 
 @pytest.mark.parametrize("name", ["odd-tap", "dense-prior"])

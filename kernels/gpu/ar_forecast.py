@@ -98,13 +98,18 @@ def _solve(real: Tiles, imag: Tiles) -> tuple[Tile, Tile]:
     """Gauss-Jordan elimination, a row in each lane. Positive definite systems need no swaps."""
     ORDER: tl.constexpr = len(real) - 1
     row = tl.arange(0, _SIDE)[None, :]
-    diagonal = tl.full(real[0].shape, 1.0, tl.float32)
+    # Each row is divided by its pivot at the end.
+    own_real, own_imag = tl.zeros(real[0].shape, tl.float32), tl.zeros(real[0].shape, tl.float32)
     for pivot in range(ORDER):
-        lane = tl.zeros(diagonal.shape, tl.int32) + pivot
-        inverse = 1.0 / tl.gather(real[0], lane, 1)
-        diagonal = tl.where(row == pivot, inverse, diagonal)
-        factor_real = tl.where(row == pivot, 0.0, real[0] * inverse)
-        factor_imag = tl.where(row == pivot, 0.0, imag[0] * inverse)
+        lane = tl.zeros(own_real.shape, tl.int32) + pivot
+        # Rounding gives a pivot an imaginary part. Ignoring it would amplify it at every step.
+        pivot_real, pivot_imag = tl.gather(real[0], lane, 1), tl.gather(imag[0], lane, 1)
+        inverse = 1.0 / (pivot_real * pivot_real + pivot_imag * pivot_imag)
+        inverse_real, inverse_imag = pivot_real * inverse, -pivot_imag * inverse
+        own_real = tl.where(row == pivot, inverse_real, own_real)
+        own_imag = tl.where(row == pivot, inverse_imag, own_imag)
+        factor_real = tl.where(row == pivot, 0.0, real[0] * inverse_real - imag[0] * inverse_imag)
+        factor_imag = tl.where(row == pivot, 0.0, real[0] * inverse_imag + imag[0] * inverse_real)
         # The finished column drops out, and the others move up, so the next pivot's comes first.
         new_real, new_imag = (), ()
         for j in tl.static_range(1, ORDER + 1):
@@ -112,7 +117,7 @@ def _solve(real: Tiles, imag: Tiles) -> tuple[Tile, Tile]:
             new_real += (real[j] - factor_real * top_real + factor_imag * top_imag,)
             new_imag += (imag[j] - factor_real * top_imag - factor_imag * top_real,)
         real, imag = new_real + (real[ORDER],), new_imag + (imag[ORDER],)  # noqa: RUF005
-    return real[0] * diagonal, imag[0] * diagonal
+    return real[0] * own_real - imag[0] * own_imag, real[0] * own_imag + imag[0] * own_real
 
 
 @triton.jit(do_not_specialize=["users"])

@@ -9,6 +9,7 @@ from tests.support.cases import (
     CALLS,
     branch_call,
     fading_channel,
+    flat_fading_channel,
     kan_call,
     linear_call,
     spectral_call,
@@ -197,8 +198,11 @@ def test_ar_forecast(target, shape, horizon):
     assert relative_error(forecast, expected) <= OP_TOLERANCE
 
 
-def test_ar_forecast_on_an_ill_conditioned_channel(target):
-    history = fading_channel(2, 32, 16, 48, paths=2)
+@pytest.mark.parametrize(
+    "make", [lambda: fading_channel(2, 32, 16, 48, paths=2), flat_fading_channel]
+)
+def test_ar_forecast_on_an_ill_conditioned_channel(target, make):
+    history = make()
     forecast = ops.ar_forecast(history.to(target.device), 4, backend=target.backend)
     expected = reference.ar_forecast(history.to(torch.complex128), 4)
     assert relative_error(forecast, expected) <= MODEL_TOLERANCE
