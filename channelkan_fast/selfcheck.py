@@ -9,7 +9,7 @@ from importlib import metadata
 import torch
 from torch import Tensor
 
-from . import __version__, ops
+from . import __version__, ops, reference
 from .config import PRESETS, Config
 from .kernels import cpu
 from .ops import backends
@@ -18,6 +18,7 @@ from .verification import (
     MODEL_TOLERANCE,
     OP_TOLERANCE,
     decided_history,
+    flat_fading_channel,
     float64_twin,
     model_error,
     near_ties,
@@ -93,6 +94,13 @@ def _op_error(op: Callable[..., Tensor], x: Tensor, weight: Tensor, target: Targ
     return max(map(relative_error, actual, results("reference", "cpu", torch.float64)))
 
 
+def _forecast_error(target: Target) -> float:
+    """On white noise the equations are so easy that an unstable solver would pass."""
+    history, horizon = flat_fading_channel(), Config.horizon
+    forecast = ops.ar_forecast(history.to(target.device), horizon, backend=target.backend)
+    return relative_error(forecast, reference.ar_forecast(history.to(torch.cdouble), horizon))
+
+
 def _prediction_error(config: Config, precision: str, target: Target) -> float:
     """The worse of two calls: on a GPU, the second replays a graph."""
     model = random_model(config)
@@ -124,6 +132,7 @@ def _checks(target: Target) -> Iterator[tuple[str, float, Callable[[Target], flo
         ("spectral_topk", partial(ops.spectral_topk, keep=keep), columns, torch.randn(3, 16, 16)),
     ):
         yield name, OP_TOLERANCE, partial(_op_error, op, x, weight)
+    yield "ar_forecast", MODEL_TOLERANCE, _forecast_error
 
     has_bf16 = target.backend == "triton" or cpu.native().has_bf16_products()
     interpreted = (target.backend, target.device) == ("triton", "cpu")

@@ -68,6 +68,27 @@ def comparable_history(config: Config, users: int, antennas: int) -> Tensor:
     raise InputError("the model is too large to check: every random link has a near-tie of bins")
 
 
+def fading_channel(
+    users: int,
+    antennas: int,
+    steps: int,
+    subcarriers: int,
+    paths: int = 6,
+    delay_spread: float = 0.5,
+) -> Tensor:
+    """A noise-free sum of paths, each with its own Doppler shift, delay and antenna gains."""
+    doppler, delay = torch.rand(2, users, paths, 1)
+    gains = torch.randn(users, paths, antennas, dtype=torch.complex64)
+    in_time = torch.exp(1j * (doppler - 0.5) * torch.arange(steps))
+    in_frequency = torch.exp(-1j * delay_spread * delay * torch.arange(subcarriers))
+    return torch.einsum("upa,upt,upk->uatk", gains, in_time, in_frequency)
+
+
+def flat_fading_channel(users: int = 1) -> Tensor:
+    """All its power is in one delay tap, so the forecast's equations are at their hardest."""
+    return fading_channel(users, 8, 16, 48, paths=20, delay_spread=0)
+
+
 def random_model(config: Config, backend: str = "auto", seed: int = 0) -> ChannelKAN:
     """A model in which every weight matters: at its start values, the network gives zeros."""
     with torch.random.fork_rng(devices=[]), torch.no_grad():

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from channelkan_fast import Config, export
-from channelkan_fast.verification import MODEL_TOLERANCE, model_error, random_model
+from channelkan_fast.verification import MODEL_TOLERANCE, fading_channel, model_error, random_model
 from tests.cli.running import refusal, run
-from tests.support.cases import CONFIGS, fading_channel
+from tests.support.cases import CONFIGS
 
 pytest.importorskip("onnxscript")
 

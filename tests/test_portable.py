@@ -6,11 +6,12 @@ from channelkan_fast.portable import PortableChannelKAN
 from channelkan_fast.verification import (
     MODEL_TOLERANCE,
     decided_history,
+    flat_fading_channel,
     model_error,
     random_model,
     relative_error,
 )
-from tests.support.cases import CONFIGS, flat_fading_channel
+from tests.support.cases import CONFIGS
 
 TWO_STAGE_DFT = Config(history=6, horizon=2, subcarriers=150, channels=(4,))
 

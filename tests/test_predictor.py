@@ -9,12 +9,13 @@ from channelkan_fast import BackendError, Config, InputError, Predictor, referen
 from channelkan_fast.verification import (
     MODEL_TOLERANCE,
     decided_history,
+    fading_channel,
     float64_twin,
     model_error,
     random_model,
     relative_error,
 )
-from tests.support.cases import CONFIGS, fading_channel
+from tests.support.cases import CONFIGS
 
 
 def predictor_on(target, name, **options):

@@ -10,8 +10,14 @@ import torch
 from channelkan_fast.kernels import cpu
 
 from channelkan_fast import BackendError, Predictor
-from channelkan_fast.verification import decided_history, model_error, random_model, relative_error
-from tests.support.cases import CONFIGS, fading_channel
+from channelkan_fast.verification import (
+    decided_history,
+    fading_channel,
+    model_error,
+    random_model,
+    relative_error,
+)
+from tests.support.cases import CONFIGS
 
 
 def run_python(code, **environment):

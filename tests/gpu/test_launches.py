@@ -11,19 +11,12 @@ from channelkan_fast.verification import (
     MODEL_TOLERANCE,
     OP_TOLERANCE,
     decided_history,
+    fading_channel,
     model_error,
     random_model,
     relative_error,
 )
-from tests.support.cases import (
-    CONFIGS,
-    Target,
-    branch_call,
-    fading_channel,
-    kan_call,
-    linear_call,
-    spectral_call,
-)
+from tests.support.cases import CONFIGS, Target, branch_call, kan_call, linear_call, spectral_call
 
 triton = pytest.importorskip("triton")
 DEVICE = "cpu" if TRITON_INTERPRETED else "cuda"

@@ -4,16 +4,14 @@ import pytest
 import torch
 
 from channelkan_fast import ops, reference
-from channelkan_fast.verification import MODEL_TOLERANCE, OP_TOLERANCE, relative_error
-from tests.support.cases import (
-    CALLS,
-    branch_call,
+from channelkan_fast.verification import (
+    MODEL_TOLERANCE,
+    OP_TOLERANCE,
     fading_channel,
     flat_fading_channel,
-    kan_call,
-    linear_call,
-    spectral_call,
+    relative_error,
 )
+from tests.support.cases import CALLS, branch_call, kan_call, linear_call, spectral_call
 
 pytestmark = pytest.mark.usefixtures("poisoned_outputs")
 

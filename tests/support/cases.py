@@ -118,17 +118,3 @@ CONFIGS = {
     "no-kan": Config.preset("paper", **SMALL, kan=False),
     "cnn-per-step": Config(**SMALL, cnn_per_step=True),
 }
-
-
-def fading_channel(users, antennas, steps, subcarriers, paths=6, delay_spread=0.5):
-    """A noise-free sum of paths, each with its own Doppler shift, delay and antenna gains."""
-    doppler, delay = torch.rand(2, users, paths, 1)
-    gains = torch.randn(users, paths, antennas, dtype=torch.complex64)
-    in_time = torch.exp(1j * (doppler - 0.5) * torch.arange(steps))
-    in_frequency = torch.exp(-1j * delay_spread * delay * torch.arange(subcarriers))
-    return torch.einsum("upa,upt,upk->uatk", gains, in_time, in_frequency)
-
-
-def flat_fading_channel(users=1):
-    """All its power is in one delay tap, so the forecast's equations are at their hardest."""
-    return fading_channel(users, 8, 16, 48, paths=20, delay_spread=0)
