@@ -4,6 +4,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import scipy.io
 import torch
 
 from channelkan_fast import InputError
@@ -133,6 +134,17 @@ def test_a_cut_off_file_is_named(name, share, tmp_path):
     os.truncate(path, int(share * path.stat().st_size))
     with pytest.raises(InputError, match=rf"{name} is damaged"):
         read_all(open_dataset(path))
+
+
+@pytest.mark.parametrize("content", [H, {"csi": H}], ids=["array", "struct"])
+def test_a_v5_file_that_ends_in_zeros_is_named(content, tmp_path):
+    path = tmp_path / "a.mat"
+    scipy.io.savemat(path, {"H": content})
+    size = path.stat().st_size
+    os.truncate(path, size // 3)
+    os.truncate(path, size)
+    with pytest.raises(InputError, match=r"a\.mat is damaged.*no MATLAB element"):
+        open_dataset(path)
 
 
 def test_a_damaged_chunk_is_named(tmp_path):

@@ -1,10 +1,12 @@
 """MATLAB's formats before v7.3, which hold at most 2 GB in a variable and are loaded whole."""
 
+import os
+import struct
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import scipy.io
@@ -12,17 +14,39 @@ import scipy.io
 from ...errors import InputError
 from ..variable import Variable, type_name
 
+_MATRIX, _COMPRESSED = 14, 15
+_ELEMENT_TYPES = {*range(1, 8), 9, *range(12, 19)}
+_HEADER_BYTES = 128
+
 
 def variables(path: Path) -> Iterator[Variable]:
     with path.open("rb") as file:
-        if scipy.io.matlab.matfile_version(file)[0] == 2:
+        version = scipy.io.matlab.matfile_version(file)[0]
+        if version == 2:
             raise InputError(f"{path} is damaged or cut off: it has a v7.3 header but no data")
         listing = scipy.io.whosmat(file)
+        if version == 1:
+            _check_element_types(file)
     for name, shape, matlab_class in listing:
+        if min(shape, default=0) < 0:
+            raise ValueError(f"{name!r} claims the shape {shape}")
         if matlab_class in ("cell", "struct"):
             yield from _members(path, name, _load(path, name))
         else:
             yield _unloaded(path, name, shape, matlab_class)
+
+
+def _check_element_types(file: BinaryIO) -> None:
+    """SciPy crashes the process on an unknown type, such as an unfinished download's zeros."""
+    file.seek(_HEADER_BYTES - 2)
+    tags = struct.Struct("<II" if file.read(2) == b"IM" else ">II")
+    while len(tag := file.read(tags.size)) == tags.size:
+        first, size = tags.unpack(tag)
+        kind, held_in_tag = first & 0xFFFF, first >> 16
+        if kind not in _ELEMENT_TYPES:
+            raise ValueError(f"no MATLAB element starts at byte {file.tell() - tags.size:,}")
+        if kind != _MATRIX and not held_in_tag:  # a matrix is made of the elements that follow
+            file.seek(size if kind == _COMPRESSED else size + -size % 8, os.SEEK_CUR)
 
 
 def _load(path: Path, name: str) -> np.ndarray:
