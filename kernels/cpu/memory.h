@@ -56,6 +56,7 @@ class Buffer {
 };
 
 struct ScratchStack {
+  static constexpr Index kMostKept = 1 << 24;  // 64 MB: one huge call must not pin its memory
   std::vector<Buffer> buffers;
   size_t depth = 0;
 
@@ -72,10 +73,14 @@ struct ScratchStack {
     if (buffers[depth].size() < size) buffers[depth] = Buffer(size);
     return buffers[depth++].data();
   }
+
+  void pop() {
+    if (buffers[--depth].size() > kMostKept) buffers[depth] = Buffer();
+  }
 };
 
 // Uninitialised space for one scope. A thread's nth live Scratch reuses its nth buffer, so a
-// call allocates nothing once one as large has run.
+// call of an ordinary size allocates nothing once one as large has run.
 template <class T = float>
 class Scratch {
  public:
@@ -83,7 +88,7 @@ class Scratch {
       : stack_(ScratchStack::of_this_thread()),
         data_(reinterpret_cast<T*>(stack_.push(count * sizeof(T) / sizeof(float)))) {}
   Scratch(const Scratch&) = delete;
-  ~Scratch() { --stack_.depth; }
+  ~Scratch() { stack_.pop(); }
 
   T* data() const { return data_; }
   T& operator[](Index i) const { return data_[i]; }

@@ -1,15 +1,17 @@
 """The native kernels inside a process: instruction sets, fork, imports and memory."""
 
+import mmap
 import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 import torch
 from channelkan_fast.kernels import cpu
 
-from channelkan_fast import BackendError, Predictor
+from channelkan_fast import BackendError, Predictor, ops
 from channelkan_fast.verification import (
     decided_history,
     fading_channel,
@@ -116,3 +118,13 @@ def test_bf16_is_within_one_percent_of_fp32s_nmse(native):
         for precision in ("fp32", "bf16")
     )
     assert bf16 == pytest.approx(fp32, rel=0.01)
+
+
+def test_a_huge_call_gives_its_scratch_space_back():
+    def resident_mb():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6
+
+    x, coeffs = torch.randn(2**15, 1), torch.randn(1, 1024, 2, requires_grad=True)
+    before = resident_mb()
+    ops.chebyshev_linear(x, coeffs).sum().backward()  # the kernel copies 134 MB of gradient
+    assert resident_mb() - before < 64
