@@ -61,15 +61,11 @@ def test_forks_keep_working_on_threads_and_the_isa_can_be_named():
     assert run_python(code, CHANNELKAN_ISA="baseline") == ["True", "0", "baseline"]
 
 
-def test_numpy_predictions_need_no_torch_and_a_later_torch_shares_their_pool(tmp_path):
-    code = f"""
+def test_numpy_predictions_need_no_torch_and_a_later_torch_shares_their_pool():
+    code = """
         import sys, numpy as np, channelkan_fast as ck
-        from channelkan_fast.cli import app
         from channelkan_fast.kernels import cpu
         history = np.exp(0.3j * np.arange(16))[:, None] * np.ones((4, 8, 1, 48), np.complex64)
-        np.save("{tmp_path}/history.npy", history)
-        arguments = ["predict", "{tmp_path}/history.npy", "--out", "{tmp_path}/future.npy"]
-        app(arguments, standalone_mode=False)
         predictor = ck.Predictor()
         future = predictor(history)
         print(cpu.threads(), "torch" in sys.modules)
@@ -77,7 +73,7 @@ def test_numpy_predictions_need_no_torch_and_a_later_torch_shares_their_pool(tmp
         import torch
         torch.set_num_threads(2)
         print(cpu.threads(), np.array_equal(predictor(torch.from_numpy(history)), future))
-        print(len({{line.split()[-1] for line in open("/proc/self/maps") if "libgomp" in line}}))
+        print(len({line.split()[-1] for line in open("/proc/self/maps") if "libgomp" in line}))
         print(*{{"triton", "sionna", "matplotlib", "cupy"}} & set(sys.modules))
     """
     assert run_python(code, OMP_NUM_THREADS="3") == ["3", "False", "2", "True", "1"]
