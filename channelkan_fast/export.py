@@ -42,6 +42,8 @@ def to_onnx(model: ChannelKAN, fixed: tuple[int, int] | None = None) -> bytes:
             verbose=False,
         )
     assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
     return program.model_proto.SerializeToString()
 
 

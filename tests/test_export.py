@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -17,6 +19,7 @@ def test_the_exported_graph_takes_any_batch_and_units(preset, tmp_path):
         run("export", "--model", tmp_path / "model.safetensors", "--out", tmp_path / "m.onnx").code
         == 0
     )
+    assert bytes(Path(export.__file__).parent) not in (tmp_path / "m.onnx").read_bytes()
     session = export.import_onnxruntime().InferenceSession(tmp_path / "m.onnx")
     for users, antennas, amplitude in [(1, 1, 1e-15), (5, 32, 1e15)]:
         history = amplitude * (

@@ -74,7 +74,7 @@ def test_numpy_predictions_need_no_torch_and_a_later_torch_shares_their_pool():
         torch.set_num_threads(2)
         print(cpu.threads(), np.array_equal(predictor(torch.from_numpy(history)), future))
         print(len({line.split()[-1] for line in open("/proc/self/maps") if "libgomp" in line}))
-        print(*{{"triton", "sionna", "matplotlib", "cupy"}} & set(sys.modules))
+        print(*{"triton", "sionna", "matplotlib", "cupy"} & set(sys.modules))
     """
     assert run_python(code, OMP_NUM_THREADS="3") == ["3", "False", "2", "True", "1"]
 
