@@ -103,7 +103,8 @@ def linear(device: str) -> Suite:
     rows, both = 256 if device == "cpu" else 4096, "forward + backward"
     sizes = [(rows, features, degree, both) for features in (64, 256, 1024) for degree in (3, 8)]
     if device == "cpu":
-        sizes += [(1, 1024, 3, "forward"), (8, 500, 5, both), (4096, 200, 4, "as a first layer")]
+        sizes += [(1, 1024, 3, "forward"), (8, 500, 5, both), (32, 500, 5, both)]
+        sizes += [(1, 1024, 3, "as a first layer"), (4096, 200, 4, "as a first layer")]
     return {
         f"chebyshev_linear, {count} x {features}, degree {degree}, {label}": partial(
             cases.chebyshev_linear,
