@@ -59,17 +59,31 @@ INLINE void transpose_blocks(Vec (&v)[kLanes]) {
   }
 }
 
-INLINE void transpose_square(Vec (&v)[kLanes]) {
+// Transposes each group of four lanes across four vectors.
+INLINE void transpose_quads(Vec* v) {
   UNROLL for (int pass = 0; pass < 2; ++pass) {
-    UNROLL for (int i = 0; i < kLanes; i += 4) {
-      Vec a = v[i], b = v[i + 1], c = v[i + 2], d = v[i + 3];
-      v[i] = shuffle<lanes::zip<0>>(a, c);
-      v[i + 1] = shuffle<lanes::zip<1>>(a, c);
-      v[i + 2] = shuffle<lanes::zip<0>>(b, d);
-      v[i + 3] = shuffle<lanes::zip<1>>(b, d);
-    }
+    const Vec a = v[0], b = v[1], c = v[2], d = v[3];
+    v[0] = shuffle<lanes::zip<0>>(a, c);
+    v[1] = shuffle<lanes::zip<1>>(a, c);
+    v[2] = shuffle<lanes::zip<0>>(b, d);
+    v[3] = shuffle<lanes::zip<1>>(b, d);
   }
+}
+
+INLINE void transpose_square(Vec (&v)[kLanes]) {
+  UNROLL for (int i = 0; i < kLanes; i += 4) transpose_quads(v + i);
   transpose_blocks<4>(v);
+}
+
+// kLanes rows of at least four columns. The loads cross the lanes, which spares the slow shuffles.
+INLINE void transpose_strip(ConstRows from, Rows to, Index columns) {
+  for (Index next = 0; next < columns; next += 4) {
+    const Index c = std::min(next, columns - 4);  // the last four may overlap those before
+    Vec v[4];
+    UNROLL for (int i = 0; i < 4; ++i) v[i] = load_quads(from[i] + c, 4 * from.stride);
+    transpose_quads(v);
+    UNROLL for (int i = 0; i < 4; ++i) store(to[c + i], v[i]);
+  }
 }
 
 INLINE void transpose_block(ConstRows from, Rows to, Index height, Index width, Index written) {
@@ -81,24 +95,25 @@ INLINE void transpose_block(ConstRows from, Rows to, Index height, Index width, 
   }
 }
 
-// to[c][r] = from[r][c]. With `fill`, the rows of `to` are zero-filled to whole vectors.
-inline void transpose(ConstRows from, Rows to, Index rows, Index columns, bool fill = false) {
+[[gnu::noinline]] inline void transpose_ragged(ConstRows from, Rows to, Index rows, Index columns,
+                                               bool fill) {
   for (Index r = 0; r < rows; r += kLanes) {
     for (Index c = 0; c < columns; c += kLanes) {
       const Index height = rows - r, width = columns - c;
-      const ConstRows in = from.from(r, c);
-      const Rows out = to.from(c, r);
-      // Constant sizes where they are known: a short block is common, as the horizon is short.
-      if (height >= kLanes && width >= kLanes)
-        transpose_block(in, out, kLanes, kLanes, kLanes);
-      else if (width >= kLanes && fill)
-        transpose_block(in, out, height, kLanes, kLanes);
-      else if (height >= kLanes && width == 4)
-        transpose_block(in, out, kLanes, 4, kLanes);
+      if (width >= kLanes && fill)  // common, as the horizon is short
+        transpose_block(from.from(r, c), to.from(c, r), height, kLanes, kLanes);
       else
-        transpose_block(in, out, height, width, fill ? kLanes : height);
+        transpose_block(from.from(r, c), to.from(c, r), height, width, fill ? kLanes : height);
     }
   }
+}
+
+// to[c][r] = from[r][c]. With `fill`, the rows of `to` are zero-filled to whole vectors.
+inline void transpose(ConstRows from, Rows to, Index rows, Index columns, bool fill = false) {
+  Index r = 0;
+  for (; columns >= 4 && r + kLanes <= rows; r += kLanes)
+    transpose_strip(from.from(r), to.from(0, r), columns);
+  if (r < rows) transpose_ragged(from.from(r), to.from(0, r), rows - r, columns, fill);
 }
 
 // Complex rows, with the real and imaginary parts in planes of their own.

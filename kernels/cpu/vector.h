@@ -75,6 +75,22 @@ INLINE void store(float* to, Vec value, Index count) {
 #endif
 }
 
+// Four floats from each of kLanes / 4 places, `stride` apart.
+INLINE Vec load_quads(const float* from, [[maybe_unused]] Index stride) {
+#if defined(__AVX512F__)
+  Vec value = _mm512_zextps128_ps512(_mm_loadu_ps(from));
+  value = _mm512_insertf32x4(value, _mm_loadu_ps(from + stride), 1);
+  value = _mm512_insertf32x4(value, _mm_loadu_ps(from + 2 * stride), 2);
+  return _mm512_insertf32x4(value, _mm_loadu_ps(from + 3 * stride), 3);
+#elif defined(__AVX2__)
+  return _mm256_loadu2_m128(from + stride, from);
+#else
+  float lanes[kLanes];
+  for (Index i = 0; i < kLanes; i += 4, from += stride) std::memcpy(lanes + i, from, 16);
+  return load(lanes);
+#endif
+}
+
 // A NaN in `value` passes through both.
 INLINE Vec at_least(Vec value, Vec floor) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
