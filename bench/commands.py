@@ -45,7 +45,6 @@ SIZED = {
 }
 UNSIZED = ("--help", "check", "export --out model.onnx", "demo")
 SHORT_SECONDS = 8
-PEER_TOLERANCE = 1e-3  # their forecast loses more digits on noise-free channels
 
 
 def _seconds(line: str, folder: Path) -> float:
@@ -77,7 +76,7 @@ def _check_predictions(folder: Path) -> None:
     for path in folder.glob("*.npy"):
         difference = torch.from_numpy(np.load(path)[:20]).flatten(-2) - expected
         error = (difference.norm(dim=-1) / expected.norm(dim=-1)).median().item()
-        if not error <= (MODEL_TOLERANCE if path.stem == "ours" else PEER_TOLERANCE):
+        if not error <= MODEL_TOLERANCE:
             sys.exit(f"{path.name} differs from the reference by {error:.1e}")
         click.echo(f"{path.name} is within {error:.1e} of the reference", err=True)
 
