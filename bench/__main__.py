@@ -43,6 +43,12 @@ AVX2_LIMITS = {
     "--seconds", type=click.FloatRange(0), default=1.0, help="Timed for each contender in each row."
 )
 @click.option(
+    "--runs",
+    type=click.IntRange(1),
+    default=1,
+    help="Go through the rows this often, and keep each one's lowest speed-up.",
+)
+@click.option(
     "--out", type=Path, default="bench-output/results", help="Writes this path with .json and .png."
 )
 @click.option("--preset", type=click.Choice(["array", "paper"]))
@@ -61,6 +67,7 @@ def main(
     avx2: bool,
     peer: Sequence[str],
     seconds: float,
+    runs: int,
     out: Path,
     preset: str | None,
     ports: int | None,
@@ -94,10 +101,12 @@ def main(
     if peak:
         machine["fp32 peak"] = f"{peak:.0f} GFLOP/s"
     out.parent.mkdir(parents=True, exist_ok=True)
-    results = []
-    for number, (row, make) in enumerate(rows.items(), start=1):
-        click.echo(f"[{number}/{len(rows)}] {row}", err=True)
-        results.append(report.measure(row, make, setting, seconds))
+    kept: dict[str, report.Result] = {}
+    for number, row in enumerate([*rows] * runs, start=1):
+        click.echo(f"[{number}/{len(rows) * runs}] {row}", err=True)
+        result = report.measure(row, rows[row], setting, seconds)
+        kept[row] = min(result, kept.get(row, result), key=lambda run: run.speedup or 0)
+        results = list(kept.values())
         record = {"machine": machine, "results": list(map(asdict, results))}
         out.with_suffix(".json").write_text(json.dumps(record, indent=1) + "\n")
     title = "; ".join(f"{key}: {value}" for key, value in machine.items())

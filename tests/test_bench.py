@@ -21,6 +21,19 @@ def test_a_users_own_shape_gives_a_table_and_a_chart(tmp_path, capsys, monkeypat
     assert (tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_several_runs_keep_the_lowest_speed_up(tmp_path, capsys, monkeypatch):
+    peer_ms = iter([5.0, 3.0, 4.0])
+
+    def measure(name, *_):
+        times = {cases.OURS: 1.0, "eager": next(peer_ms)}
+        return report.Result(name, {k: timing.Timing(ms, ms, 1) for k, ms in times.items()}, {}, 0)
+
+    monkeypatch.setattr(report, "measure", measure)
+    main(f"streaming --runs 3 --out {tmp_path}/run".split(), standalone_mode=False)
+    assert "| 3.00x " in capsys.readouterr().out
+    assert next(peer_ms, None) is None
+
+
 def test_a_wrong_result_is_not_timed(monkeypatch):
     monkeypatch.setattr(cases.ck.ops, "chebyshev_kan", lambda x, coeffs: torch.tanh(x))
     with pytest.raises(AssertionError, match="channelkan differs"):
