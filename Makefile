@@ -1,5 +1,6 @@
 # Every target but gpu-check sets up what it needs in .venv.
-PYTHON ?= python3
+PYTHON_VERSION := $(file < .python-version)
+PYTHON ?= python$(PYTHON_VERSION)
 VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := CMakeLists.txt setup.py $(wildcard kernels/cpu/*.h kernels/cpu/*.cpp)
@@ -54,19 +55,27 @@ cross-compile: $(VENV)/installed-dev
 	  -DCHANNELKAN_LANES=4 -DCHANNELKAN_MODULE=_baseline $$($(BIN)/python -m pybind11 --includes) \
 	  kernels/cpu/bindings.cpp -o build/aarch64.so
 
-# Needs no network: it runs in .venv if that is set up, or else on what $(PYTHON) has installed.
-gpu-check: GPU_PYTHON := $(if $(wildcard $(VENV)/installed-dev),$(BIN)/python,$(PYTHON))
+# Needs no network: it runs in .venv if that is set up, or else on what python3 has installed,
+# which may be as old as Python 3.12, torch 2.11 and Triton 3.6.
+gpu-check: GPU_PYTHON ?= $(if $(wildcard $(VENV)/installed-dev),$(BIN)/python,python3)
 gpu-check:
-	$(GPU_PYTHON) -m pip install -q --no-build-isolation --no-deps -e .
+	$(GPU_PYTHON) -m pip install -q --no-build-isolation --no-deps --ignore-requires-python -e .
 	$(GPU_PYTHON) -m bench.gpu $(GPU_CHECK_OPTIONS)
 
-$(BIN)/pip:
+# The name holds the version, so an environment from another Python doesn't pass for this one.
+PIP := $(BIN)/pip$(PYTHON_VERSION)
+$(PIP):
+	@$(PYTHON) -c 'import sys; sys.exit(not sys.version.startswith("$(PYTHON_VERSION)."))' || { \
+	  echo "channelkan-fast needs Python $(PYTHON_VERSION), and '$(PYTHON)' isn't that. Get it with" \
+	    "'uv python install $(PYTHON_VERSION)' or 'pyenv install $(PYTHON_VERSION)', or from python.org," \
+	    "or name yours: make PYTHON=/path/to/python$(PYTHON_VERSION)" >&2; exit 1; }
+	@test ! -e $(BIN)/pip || { echo "$(VENV) was made with another Python: delete it" >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/installed: pyproject.toml $(NATIVE) | $(BIN)/pip
+$(VENV)/installed: pyproject.toml $(NATIVE) $(PIP)
 	$(BIN)/pip install -q --no-compile -e .
 	touch $@
 
-$(VENV)/installed-dev: pyproject.toml $(NATIVE) | $(BIN)/pip
+$(VENV)/installed-dev: pyproject.toml $(NATIVE) $(PIP)
 	CHANNELKAN_EXTRA_ISAS=emulated $(BIN)/pip install -q --no-compile -e ".[dev]"
 	touch $@ $(VENV)/installed

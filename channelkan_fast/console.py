@@ -2,9 +2,6 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 
 def printable(text: object) -> str:
@@ -16,7 +13,7 @@ def note(line: str) -> None:
     print(printable(line), file=sys.stderr)
 
 
-def track(items: Sequence[Item], label: str | None) -> Iterable[Item]:
+def track[Item](items: Sequence[Item], label: str | None) -> Iterable[Item]:
     """`items`, behind a progress bar if there are several, a label and a terminal."""
     if label is None or len(items) < 2 or not sys.stderr.isatty():
         return items

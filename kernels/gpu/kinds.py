@@ -1,3 +1,4 @@
+# ruff: noqa: UP040 (Triton hashes the globals that a kernel names, and takes classes alone)
 """What an argument of a kernel or a device function holds.
 
 Triton takes a name such as `int` or `float` as an order to convert, and ignores these. It also
