@@ -1,52 +1,64 @@
 """`python -m bench.gpu`: tests, benchmarks and the sweep. It goes on past failures."""
 
+import contextlib
 import json
 import os
 import re
 import signal
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import click
 
+from . import outcomes
+
 ROOT = Path(__file__).resolve().parents[2]
-TESTS_SHARE = 0.35  # of the time limit
-TRITON_TESTS = ["tests/gpu", "tests/ops", "tests/test_model.py", "tests/test_predictor.py"]
+TESTS_SHARE = 0.36  # of the time limit; the stages of the plan share the rest
+TRITON_TESTS = ["tests", "-k", "triton or gpu or test_every_back_end"]
 
 
-def _run_python(arguments: list[str], deadline: float) -> dict[str, Any]:
-    command = [sys.executable, *arguments]
-    with subprocess.Popen(
-        command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
-        start_new_session=True,
-    ) as process:  # fmt: skip
+def run_tests(selection: list[str], at_once: int, deadline: float) -> Iterator[dict[str, Any]]:
+    """The outcomes so far, every few seconds, and last the whole stage's."""
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", outcomes.__name__]
+    command += ["-n", str(at_once), "--dist", "loadgroup", "--no-loadscope-reorder", *selection]
+    with tempfile.NamedTemporaryFile() as file, tempfile.TemporaryFile("w+") as output:
+        log, failure = Path(file.name), "out of time"
+        process = subprocess.Popen(
+            command, cwd=ROOT, stdout=output, stderr=output, start_new_session=True,
+            env=os.environ | {outcomes.LOG_VARIABLE: file.name},
+        )  # fmt: skip
         try:
-            output, _ = process.communicate(timeout=max(0, deadline - time.monotonic()))
-            failure = process.returncode and f"exit status {process.returncode}"
-        except subprocess.TimeoutExpired:
-            failure, output = "out of time", None
+            while process.poll() is None and (left := deadline - time.monotonic()) > 0:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(min(left, 15))
+                yield outcomes.read(log)
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
-        lines = (output or process.communicate()[0]).splitlines()
-    return {"output": lines[-200:]} | ({"failed": failure} if failure else {})
+            else:
+                output.seek(0)
+                failure = f"{output.read()[-2000:]}exit status {process.returncode}"
+        yield outcomes.read(log) | ({"failed": failure} if process.wait() else {})
 
 
 def _summary(result: dict[str, Any]) -> str:
-    if "failed" in result:
-        return f"FAILED: {result['failed'].splitlines()[-1]}"
-    if "output" in result:
-        return result["output"][-1]
-    figures = {key: value for key, value in result.items() if key not in ("timings", "default")}
-    return "; ".join(
+    hidden = ("timings", "default", "failed", "not passed")
+    parts = [
         f"{key}: " + ", ".join(f"[{name}] {_short(each)}" for name, each in values.items())
-        for key, values in figures.items()
-        if values
-    )
+        for key, values in result.items()
+        if values and key not in hidden
+    ]
+    if "failed" in result:
+        parts.append(f"FAILED: {result['failed'].splitlines()[-1]}")
+        for outcome in ("failed", "cut off"):
+            parts += [f"\n{outcome}: {t}" for t in result.get("not passed", {}).get(outcome, ())]
+    return "; ".join(parts)
 
 
 def _short(value: Any) -> str:
@@ -98,14 +110,20 @@ def main(only: str, limit: float, seconds: float, at_once: int | None, rehearse:
         record = {"machine": machine, "seconds": round(elapsed), "results": results}
         path.write_text(json.dumps(record, indent=1) + "\n")
 
-    tests = ["-m", "pytest", "-q", "--tb=short", "-n", str(at_once), "--dist", "loadgroup"]
-    tests += ["-k", "four_launches" if rehearse else "triton or gpu or test_every_back_end"]
-    tests += ["tests/gpu"] if rehearse else [*TRITON_TESTS, "tests/cli/test_check.py"]
     if re.search(only, "tests"):
-        note("tests", _run_python(tests, start + TESTS_SHARE * limit))
-    for stage in plan.rehearsal() if rehearse else plan.full():
-        rows = {name: job for name, job in stage.items() if re.search(only, name)}
-        for name, result in jobs.run_jobs(rows, device, seconds, at_once, start + limit):
+        selection = ["tests/gpu", "-k", "four_launches"] if rehearse else TRITON_TESTS
+        for so_far in run_tests(selection, at_once, start + TESTS_SHARE * limit):
+            note("tests", so_far)
+    stages = [
+        (share, rows)
+        for share, stage in (plan.rehearsal() if rehearse else plan.full())
+        if (rows := {name: job for name, job in stage.items() if re.search(only, name)})
+    ]
+    for index, (share, rows) in enumerate(stages):
+        # A stage may use what earlier ones left over, but nothing of a later one's share.
+        now, shares = time.monotonic(), sum(share for share, _ in stages[index:])
+        deadline = now + (start + limit - now) * share / shares
+        for name, result in jobs.run_jobs(rows, device, seconds, at_once, deadline):
             note(name, result)
 
     if not results:

@@ -16,7 +16,7 @@ import torch
 from .. import timing
 
 # What the jobs that are ready may need for their turns, when others are still compiling.
-SECONDS_PER_TURN = 4
+SECONDS_PER_TURN = 2
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def run_jobs(
             for name, (process, pipe) in started.items():
                 if process.is_alive():
                     pipe.send(None)
-                result = _answer(pipe, deadline) or {}
+                result = _answer(pipe, max(deadline, time.monotonic() + SECONDS_PER_TURN)) or {}
                 process.kill()
                 process.join()
                 yield name, result

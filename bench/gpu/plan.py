@@ -9,12 +9,14 @@ from .. import cases, suites
 from . import contests, cupy_peer, device_time, sweep
 from .jobs import Job
 
+Stage = tuple[float, dict[str, Job]]  # its share of the time, and its rows
+
 
 def _timed(make: Callable[[cases.Setting], cases.Contest], precision: str = "fp32") -> Job:
     return partial(contests.timed, make, precision, ("eager", "torch.compile"))
 
 
-def full() -> list[dict[str, Job]]:
+def full() -> list[Stage]:
     ours: dict[str, Job] = {
         "bandwidth": partial(device_time.bandwidth, 2**17),
         "one user, on the device": partial(device_time.one_user, suites.PRESETS, suites.PORTS),
@@ -33,10 +35,10 @@ def full() -> list[dict[str, Job]]:
     for links in (1024, 32768):
         with_cupy = partial(cupy_peer.chebyshev_kan, suites.PRESETS["array"], links)
         ops[f"chebyshev_kan, {links:,} links, forward"] = with_cupy
-    return [ours, models, {row: _timed(make) for row, make in ops.items()}]
+    return [(1, ours), (3, models), (2, {row: _timed(make) for row, make in ops.items()})]
 
 
-def rehearsal() -> list[dict[str, Job]]:
+def rehearsal() -> list[Stage]:
     """Each kind of job, at sizes that the interpreter can bear, against eager alone."""
     small = Config(6, 2, 4, channels=(5,))
     makers = {
@@ -49,7 +51,7 @@ def rehearsal() -> list[dict[str, Job]]:
         "one user, on the device": partial(device_time.one_user, {"small": small}, 1),
         **{f"sweep: {row}": partial(sweep.sweep, row, 1, 1) for row in sweep.SWEEPS},
     }
-    return [
-        ours,
-        {row: partial(contests.timed, m, "fp32", ("eager",)) for row, m in makers.items()},
-    ]
+    models: dict[str, Job] = {
+        row: partial(contests.timed, make, "fp32", ("eager",)) for row, make in makers.items()
+    }
+    return [(2, ours), (1, models)]

@@ -30,5 +30,5 @@ def test_the_full_plan_can_reach_its_processes_and_sweeps_every_kernel():
     from bench.gpu import plan, sweep
 
     stages = pickle.loads(pickle.dumps(plan.full()))
-    assert [len(stage) for stage in stages] == [2 + len(sweep.SWEEPS), 16, 14]
+    assert [len(rows) for _, rows in stages] == [2 + len(sweep.SWEEPS), 16, 14]
     assert {entry for entry, *_ in sweep.SWEEPS.values()} == set(TUNING)
