@@ -12,38 +12,37 @@ from ..errors import InputError
 
 
 class Placed(NamedTuple):
-    """A complex64 tensor on the engine's device, and the stream that orders the work on it.
+    """A complex64 tensor on the engine's device. Work on it goes on torch's current stream.
 
-    A CuPy array is served on CuPy's current stream, so that neither library can reuse its memory,
-    or the result's, while the other still needs it. There is no stream under the interpreter.
+    A CuPy array is served on CuPy's current stream instead, so that neither library can reuse its
+    memory, or the result's, while the other still needs it.
     """
 
     tensor: Tensor
-    stream: torch.cuda.Stream | None = None
+    stream: torch.cuda.Stream | None = None  # `cupy_stream`, as torch knows it
     cupy_stream: Any = None  # held, since dropping it would destroy `stream`
+    made_on: torch.cuda.Stream | None = None  # of a window, which a later stream must wait for
 
     def current(self) -> AbstractContextManager[Any]:
-        """Makes `stream` and its device the current ones."""
-        if self.cupy_stream is not None:
-            return torch.cuda.stream(self.stream)
-        return torch.cuda.device_of(self.tensor) if self.stream is not None else nullcontext()
+        return torch.cuda.stream(self.stream) if self.stream else nullcontext()
 
 
 def place(array: Any, device: torch.device) -> Placed:
-    stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
     if isinstance(array, Tensor):
-        return Placed(array.detach().to(device, torch.complex64).resolve_conj(), stream)
+        if array.dtype is not torch.complex64 or array.device != device:
+            array = array.detach().to(device, torch.complex64)
+        return Placed((array.detach() if array.requires_grad else array).resolve_conj())
+    on_gpu = device.type == "cuda"  # not under the interpreter
     if isinstance(array, np.ndarray):
         # torch keeps a pinned block until the copy from it has run.
-        pinned = stream is not None
-        staged = torch.empty(array.shape, dtype=torch.complex64, device="cpu", pin_memory=pinned)
+        staged = torch.empty(array.shape, dtype=torch.complex64, device="cpu", pin_memory=on_gpu)
         np.copyto(staged.numpy(), array)
-        return Placed(staged.to(device, non_blocking=True), stream)
+        return Placed(staged.to(device, non_blocking=True))
     cupy = sys.modules.get("cupy")
     if cupy is None or not isinstance(array, cupy.ndarray):
         kind = f"{type(array).__module__}.{type(array).__name__}"
         raise InputError(f"a GPU predictor takes NumPy, torch and CuPy arrays, not {kind}")
-    if stream is None or array.device.id != device.index:
+    if not on_gpu or array.device.id != device.index:
         raise InputError(f"the array is on cuda:{array.device.id}, but the predictor on {device}")
     with array.device:
         theirs = cupy.cuda.get_current_stream()
@@ -60,10 +59,11 @@ def place(array: Any, device: torch.device) -> Placed:
 def hand_back(future: Placed, like: Any) -> Any:
     """Only a result for the host waits for the GPU."""
     if isinstance(like, Tensor):
-        return future.tensor.to(like.device, like.dtype)
+        tensor = future.tensor
+        same = like.dtype is torch.complex64 and like.device == tensor.device
+        return tensor if same else tensor.to(like.device, like.dtype)
     if isinstance(like, np.ndarray):
-        pinned = future.stream is not None
-        staged = torch.empty_like(future.tensor, device="cpu", pin_memory=pinned)
+        staged = torch.empty_like(future.tensor, device="cpu", pin_memory=future.tensor.is_cuda)
         # The second copy keeps the results that callers hold out of pinned memory.
         return staged.copy_(future.tensor).numpy().astype(like.dtype.type)
     with like.device, future.current():

@@ -21,8 +21,10 @@ def dual_domain(links: Tensor, *, backend: str = "auto") -> tuple[Tensor, Tensor
     """Complex `[N, T, K]` to frequency rows and delay rows `[N, 2T, K]`, and scales `[N, 1, 1]`.
 
     The step has no weights, so its kernel has no backward pass: an input that needs a gradient
-    goes through torch's FFT, as do GPU tensors.
+    goes through torch's FFT, as do links too large for Triton's tiles.
     """
-    if resolve(backend, links.device, links.dtype) != "native" or links.requires_grad:
+    backend = resolve(backend, links.device, links.dtype)
+    too_large = backend == "triton" and (links.shape[1] > 32 or links.shape[2] > 512)
+    if backend == "reference" or too_large or links.requires_grad:
         return reference.dual_domain(links)
-    return _fused(torch.view_as_real(links.resolve_conj()), "native")
+    return _fused(torch.view_as_real(links.resolve_conj()), backend)

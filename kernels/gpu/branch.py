@@ -6,6 +6,7 @@ tile go through memory, one launch each.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import triton
@@ -18,22 +19,27 @@ from .convolution import (
     channel_of,
     conv_gradients,
     conv_layer,
+    conv_operands,
     convolve,
     pack_convolutions,
     padded,
+    paired,
+    paired_rows,
     relu,
+    unpaired,
     widths_of,
 )
-from .kinds import Pointer, Pointers, Scalar, Tile
-from .launch import TUNING, launch, scratch
+from .kinds import Pointer, Pointers, Scalar, Tile, Tiles
+from .launch import HOPPER, await_inputs, generation, launch, scratch, tuned
 from .partial_sums import sum_partials
-from .pieces import EXACT
+from .replay import replayed
 from .spectral_topk import (
     apply_table,
     mix_scales,
     ranked_spectrum,
     spectral_gradients,
     spectral_table,
+    table_operands,
 )
 
 WIDEST = 64
@@ -51,14 +57,15 @@ def tiles_per_link(subcarriers: int, widths: Sequence[int]) -> int:
 
 @triton.jit
 def locate(
-    program: Scalar, K: tl.constexpr, WIDTHS: tl.constexpr
+    tile: Scalar, K: tl.constexpr, WIDTHS: tl.constexpr
 ) -> tuple[Scalar, Scalar, Scalar, Scalar]:
-    """A program's link, the first subcarrier of its tile, and the range of them that it owns."""
+    """A tile's link, its first subcarrier, and the range of them that it owns."""
     TILES: tl.constexpr = tiles_per_link(K, WIDTHS)
     HALO: tl.constexpr = halo(K, WIDTHS)
-    low = program % TILES * (SPAN - 2 * HALO)
+    tile = tl.cast(tile, tl.int32)  # the interpreter counts loops in plain numbers
+    low = tile % TILES * (SPAN - 2 * HALO)
     high = tl.minimum(low + SPAN - 2 * HALO, K)
-    return (program // TILES).to(tl.int64), low - HALO, low, high
+    return (tile // TILES).to(tl.int64), low - HALO, low, high
 
 
 @triton.jit
@@ -92,72 +99,143 @@ def _bias(bias: Pointer, COUNT: tl.constexpr) -> Tile:
 
 
 @triton.jit
-def branch_tile(
-    x: Tile, link: Scalar, k: Tile, owned: Tile, table: "Pointer | None", packed: Pointers,
-    shifts: Pointer, biases: Pointers, coeffs: "Pointer | None", saved: "Pointers | None",
-    K: tl.constexpr, WIDTHS: tl.constexpr, KEEP: tl.constexpr, TERMS: tl.constexpr,
-    PIECES: tl.constexpr,
-) -> Tile:  # fmt: skip
-    """The features of the tile `x`. `table`, `coeffs` and `saved` may each be None."""
-    SLOTS: tl.constexpr = x.shape[1] // 2
+def _by_thread(tile: Tile) -> Tile:
+    """A tile, flat, in the order in which 16-byte loads give a tensor-core result's layout."""
+    grouped = tl.reshape(tile, (4, 2, 8, tile.shape[1] // 8, 4, 2))
+    return tl.reshape(tl.permute(grouped, (3, 0, 2, 4, 1, 5)), (tile.numel,))
+
+
+@triton.jit
+def _from_threads(flat: Tile) -> Tile:
+    grouped = tl.reshape(flat, (flat.numel // (8 * SPAN), 4, 8, 4, 2, 2))
+    return tl.reshape(tl.permute(grouped, (1, 4, 2, 0, 3, 5)), (SPAN, flat.numel // SPAN))
+
+
+@triton.jit
+def _pack_coeffs_kernel(
+    coeffs: Pointer, packed: Pointer, K: tl.constexpr, WIDTHS: tl.constexpr
+) -> None:
+    await_inputs()
+    index, term = tl.program_id(0), tl.program_id(1)
+    _, first, low, high = locate(index, K, WIDTHS)
+    k = first + paired_rows()
+    flat = _by_thread(_load_tile(coeffs, term, k, (k >= low) & (k < high), K, WIDTHS[0]))
+    tl.store(
+        packed + (index * tl.num_programs(1) + term) * flat.numel + tl.arange(0, flat.numel), flat
+    )
+
+
+def pack_coeffs(coeffs: Tensor, widths: tuple[int, ...]) -> Tensor:
+    """The KAN's coefficients for each of a link's tiles, as `branch_tile` reads them."""
+    terms, rows, subcarriers = coeffs.shape
+    packed = scratch(coeffs, tiles_per_link(subcarriers, widths), terms, SPAN.value * padded(rows))
+    launch(_pack_coeffs_kernel, packed.shape[:2], coeffs, packed, subcarriers, widths)
+    return packed
+
+
+@triton.jit
+def branch_operands(
+    table: "Pointer | None", packed: Pointers, WIDTHS: tl.constexpr, KEEP: tl.constexpr,
+    ROOM: tl.constexpr,
+) -> tuple[Tiles, Tiles]:  # fmt: skip
+    """The matrices of the masking, if there is any, and of the convolutions."""
+    SLOTS: tl.constexpr = padded(WIDTHS[0]) // 2
+    matrices = ()
     if table is not None:
+        matrices = table_operands(table, SLOTS, len(KEEP), False)
+    return matrices, conv_operands(packed, WIDTHS, False, ROOM)
+
+
+@triton.jit
+def branch_tile(
+    x: Tile, index: Scalar, matrices: Tiles, layers: Tiles,
+    units: Pointer, biases: Pointers, coeffs: "Pointer | None", saved: "Pointers | None",
+    K: tl.constexpr, WIDTHS: tl.constexpr, KEEP: tl.constexpr, TERMS: tl.constexpr,
+) -> Tile:  # fmt: skip
+    """The features of `x`, the tile of that `index`, both `paired`. `coeffs` is packed."""
+    SLOTS: tl.constexpr = x.shape[1] // 2
+    link, first, low, high = locate(index, K, WIDTHS)
+    if len(matrices) > 0:
         parts = tl.permute(tl.reshape(x, (SPAN, 2, SLOTS)), (1, 0, 2))
         columns = tl.reshape(parts, (2 * SPAN, SLOTS))
-        spectrum, rank = ranked_spectrum(columns, table, WIDTHS[0] // 2, KEEP)
-        parts = tl.reshape(mix_scales(spectrum, rank, table, KEEP, PIECES), (2, SPAN, SLOTS))
-        x = tl.reshape(tl.permute(parts, (1, 0, 2)), (SPAN, 2 * SLOTS))
+        ranked = ranked_spectrum(columns, matrices[0], WIDTHS[0] // 2, KEEP)
+        mixed = mix_scales(ranked, matrices, len(layers[0][0]))
+        parts = tl.permute(tl.reshape(mixed, (2, SPAN, SLOTS)), (1, 0, 2))
+        x = tl.reshape(parts, (SPAN, 2 * SLOTS))
 
-    inside = ((k >= 0) & (k < K))[:, None]
-    hidden = x
-    for layer in tl.static_range(len(packed)):
-        hidden = convolve(hidden, packed[layer], shifts, padded(WIDTHS[layer + 1]), PIECES, False)
+    hidden, row = x, (first + paired_rows())[:, None]
+    for layer in tl.static_range(len(layers)):
+        hidden = convolve(hidden, layers[layer], tl.load(units + layer))
         hidden += _bias(biases[layer], WIDTHS[layer + 1])
-        hidden = tl.where(inside, relu(hidden), 0.0) if layer + 1 < len(packed) else hidden + x
+        if layer + 1 < len(layers):
+            hidden = tl.where((row >= 0) & (row < K), relu(hidden), 0.0)
+        else:
+            hidden += x
         if saved is not None:
-            _store_tile(saved[layer], hidden, link, k, owned, K, WIDTHS[layer + 1])
+            k = first + tl.arange(0, SPAN)
+            owned = (k >= low) & (k < high)
+            _store_tile(saved[layer], unpaired(hidden), link, k, owned, K, WIDTHS[layer + 1])
 
     if coeffs is not None:
-        at, live = tile_at(k, owned, K, WIDTHS[0])
-        hidden = chebyshev_series(hidden, coeffs + at, WIDTHS[0] * K, live, TERMS)
+        SIZE: tl.constexpr = hidden.numel
+        at = tl.arange(0, SIZE)
+        coeffs += low // (SPAN - 2 * halo(K, WIDTHS)) * TERMS * SIZE + at
+        # Each warp has 16 rows, and one that is past the link's end need load nothing.
+        wanted = first + at // 128 % 4 * 16 < high
+        hidden = _from_threads(chebyshev_series(_by_thread(hidden), coeffs, SIZE, wanted, TERMS))
     return hidden
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["tiles"])
 def _branch_kernel(
-    x: Pointer, table: "Pointer | None", packed: Pointers, shifts: Pointer, biases: Pointers,
-    coeffs: "Pointer | None", features: Pointer, saved: "Pointers | None", K: tl.constexpr,
-    WIDTHS: tl.constexpr, KEEP: tl.constexpr, TERMS: tl.constexpr,
+    x: Pointer, table: "Pointer | None", packed: Pointers, units: Pointer, biases: Pointers,
+    coeffs: "Pointer | None", features: Pointer, saved: "Pointers | None", tiles: Scalar,
+    K: tl.constexpr, WIDTHS: tl.constexpr, KEEP: tl.constexpr, TERMS: tl.constexpr,
+    ROOM: tl.constexpr,
 ) -> None:  # fmt: skip
-    link, first, low, high = locate(tl.program_id(0), K, WIDTHS)
-    k = first + tl.arange(0, SPAN)
-    owned = (k >= low) & (k < high)
-    tile = _load_tile(x, link, k, (k >= 0) & (k < K), K, WIDTHS[0])
-    tile = branch_tile(
-        tile, link, k, owned, table, packed, shifts, biases, coeffs, saved,
-        K, WIDTHS, KEEP, TERMS, EXACT,
-    )  # fmt: skip
-    _store_tile(features, tile, link, k, owned, K, WIDTHS[0])
+    await_inputs()
+    matrices, layers = branch_operands(table, packed, WIDTHS, KEEP, ROOM)
+    for index in tl.range(tl.program_id(0), tiles, tl.num_programs(0), disable_licm=True):
+        link, first, low, high = locate(index, K, WIDTHS)
+        k = first + tl.arange(0, SPAN)
+        owned = (k >= low) & (k < high)
+        tile = _load_tile(x, link, k, (k >= 0) & (k < K), K, WIDTHS[0])
+        tile = branch_tile(
+            paired(tile), index, matrices, layers, units, biases, coeffs, saved,
+            K, WIDTHS, KEEP, TERMS,
+        )  # fmt: skip
+        _store_tile(features, unpaired(tile), link, k, owned, K, WIDTHS[0])
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["tiles"])
 def _branch_backward_kernel(
-    grad: Pointer, packed: Pointers, shifts: Pointer, saved: Pointers, input_grads: Pointers,
-    K: tl.constexpr, WIDTHS: tl.constexpr,
+    grad: Pointer, packed: Pointers, units: Pointer, saved: Pointers, input_grads: Pointers,
+    tiles: Scalar, K: tl.constexpr, WIDTHS: tl.constexpr, ROOM: tl.constexpr,
 ) -> None:  # fmt: skip
     """Takes the CNN's gradient back through every layer, storing that of each layer's input."""
-    link, first, low, high = locate(tl.program_id(0), K, WIDTHS)
-    k = first + tl.arange(0, SPAN)
-    inside, owned = (k >= 0) & (k < K), (k >= low) & (k < high)
-    residual = _load_tile(grad, link, k, inside, K, WIDTHS[0])
-    g = residual
-    for layer in tl.static_range(len(packed) - 1, -1, -1):
-        g = convolve(g, packed[layer], shifts, padded(WIDTHS[layer]), EXACT, True)
-        if layer > 0:
-            activation = _load_tile(saved[layer - 1], link, k, inside, K, WIDTHS[layer])
-            g = tl.where(activation <= 0, 0.0, g)
-        else:
-            g += residual
-        _store_tile(input_grads[layer], g, link, k, owned, K, WIDTHS[layer])
+    await_inputs()
+    layers = conv_operands(packed, WIDTHS, True, ROOM)
+    for index in tl.range(tl.program_id(0), tiles, tl.num_programs(0), disable_licm=True):
+        link, first, low, high = locate(index, K, WIDTHS)
+        k = first + tl.arange(0, SPAN)
+        inside, owned = (k >= 0) & (k < K), (k >= low) & (k < high)
+        residual = paired(_load_tile(grad, link, k, inside, K, WIDTHS[0]))
+        g = residual
+        for layer in tl.static_range(len(packed) - 1, -1, -1):
+            g = convolve(g, layers[layer], tl.load(units + layer))
+            if layer > 0:
+                activation = _load_tile(saved[layer - 1], link, k, inside, K, WIDTHS[layer])
+                g = tl.where(paired(activation) <= 0, 0.0, g)
+            else:
+                g += residual
+            _store_tile(input_grads[layer], unpaired(g), link, k, owned, K, WIDTHS[layer])
+
+
+def branch_tuning(tiles: int) -> tuple[int, int, dict[str, int]]:
+    """The programs for that many tiles, the bytes of weights that each holds, and the options."""
+    kib, options = tuned("branch")
+    programs = min(tiles, max(options.pop("PROGRAMS"), tiles // 16))
+    return programs, 1024 * kib if generation() == HOPPER else 0, options
 
 
 def _by_layer(saved: Tensor, x: Tensor, widths: Sequence[int]) -> tuple[Tensor, ...]:
@@ -167,7 +245,7 @@ def _by_layer(saved: Tensor, x: Tensor, widths: Sequence[int]) -> tuple[Tensor, 
     return tuple(t.view(links, w, subcarriers) for t, w in zip(layers, widths[1:], strict=True))
 
 
-def branch(
+def _forward(
     x: Tensor,
     mix: Tensor | None,
     keep: Sequence[int],
@@ -180,13 +258,16 @@ def branch(
     saved = scratch(x, links, sum(widths[1:]) * subcarriers if training else 0)
     outputs = _by_layer(saved, x, widths) if training else None
     table = None if mix is None else spectral_table(mix)
-    packed, shifts = pack_convolutions(weights)
+    packed, units = pack_convolutions(weights)
     if max(widths) <= WIDEST:
         features = scratch(x, *x.shape, dtype=x.dtype)
+        tiles = links * tiles_per_link(subcarriers, widths)
+        programs, room, options = branch_tuning(tiles)
+        series = None if coeffs is None else pack_coeffs(coeffs, widths)
         launch(
-            _branch_kernel, (links * tiles_per_link(subcarriers, widths),),
-            x, table, packed, shifts, tuple(biases), coeffs, features, outputs, subcarriers, widths,
-            tuple(keep), 0 if coeffs is None else len(coeffs), **TUNING["branch"],
+            _branch_kernel, (programs,),
+            x, table, packed, units, tuple(biases), series, features, outputs, tiles, subcarriers,
+            widths, tuple(keep), 0 if coeffs is None else len(coeffs), room, **options,
         )  # fmt: skip
         return features, saved
 
@@ -195,11 +276,22 @@ def branch(
     )
     for layer, width in enumerate(widths[1:]):
         y = outputs[layer] if outputs else scratch(x, links, width, subcarriers)
-        last = layer == len(packed) - 1
-        conv_layer(hidden, packed[layer], y, bias=biases[layer], residual=z if last else None)
+        residual = z if layer == len(packed) - 1 else None
+        conv_layer(hidden, packed[layer], units[layer], y, bias=biases[layer], residual=residual)
         hidden = y
     features = hidden.clone() if coeffs is None else chebyshev_kan(hidden, coeffs)
     return features.to(x.dtype), saved
+
+
+_replayed_forward = replayed(_forward)
+
+
+def branch(
+    x: Tensor, mix: Tensor | None, keep: Sequence[int], weights: Sequence[Tensor], *rest: Any
+) -> tuple[Tensor, Tensor]:
+    """Takes `_forward`'s arguments. Wide layers end with torch's own work, so aren't replayed."""
+    forward = _replayed_forward if max(widths_of(weights)) <= WIDEST else _forward
+    return forward(x, mix, keep, weights, *rest)
 
 
 def _halves(rows: Tensor) -> Tensor:
@@ -212,23 +304,26 @@ def _input_gradients(
 ) -> tuple[Tensor, ...]:
     """The gradient of each layer's input, from that of the CNN's output."""
     (links, _, subcarriers), widths = grad.shape, widths_of(weights)
-    packed, shifts = pack_convolutions(weights)
+    packed, units = pack_convolutions(weights)
     grads = tuple(scratch(grad, links, width, subcarriers) for width in widths[:-1])
     if max(widths) <= WIDEST:
+        tiles = links * tiles_per_link(subcarriers, widths)
+        programs, room, options = branch_tuning(tiles)
         launch(
-            _branch_backward_kernel, (links * tiles_per_link(subcarriers, widths),),
-            grad, packed, shifts, outputs, grads, subcarriers, widths, **TUNING["branch"],
+            _branch_backward_kernel, (programs,),
+            grad, packed, units, outputs, grads, tiles, subcarriers, widths, room, **options,
         )  # fmt: skip
         return grads
     later = grad
     for layer in reversed(range(1, len(packed))):
-        conv_layer(later, packed[layer], grads[layer], gate=outputs[layer - 1])
+        conv_layer(later, packed[layer], units[layer], grads[layer], gate=outputs[layer - 1])
         later = grads[layer]
-    conv_layer(later, packed[0], grads[0], residual=grad)
+    conv_layer(later, packed[0], units[0], grads[0], residual=grad)
     return grads
 
 
-def branch_backward(
+@replayed
+def _backward(
     grad: Tensor,
     x: Tensor,
     saved: Tensor,
@@ -243,18 +338,20 @@ def branch_backward(
     for_coeffs = for_mix = None
     if coeffs is not None:
         grad, for_coeffs = kan_gradients(grad, outputs[-1], coeffs)
-    grad = grad.float()
     z_grad, *hidden_grads = _input_gradients(grad, outputs, weights)
 
     if mix is None:
-        z, x_grads = x.float(), [z_grad.to(x.dtype)] if input_grad else []
+        z, x_grads = x, [z_grad] if input_grad else []
     else:
-        z, x_grads = (
-            scratch(x, *x.shape),
-            [scratch(x, *x.shape, dtype=x.dtype)] if input_grad else [],
-        )
+        z, x_grads = scratch(x, *x.shape), [scratch(x, *x.shape)] if input_grad else []
         for_mix = spectral_gradients(z_grad, _halves(x), mix, keep, z, *x_grads)
 
     partials = [for_mix, *conv_gradients([z, *outputs[:-1]], [*hidden_grads, grad]), for_coeffs]
     learned = [mix, *weights, *biases, coeffs]
     return x_grads + sum_partials(*([t for t in ts if t is not None] for ts in (partials, learned)))
+
+
+def branch_backward(grad: Tensor, x: Tensor, *rest: Any) -> list[Tensor]:
+    """Takes `_backward`'s arguments, with `grad` and `x` of any width."""
+    grads, input_grad = _backward(grad.float(), x.float(), *rest), rest[-1]
+    return [grads[0].to(x.dtype), *grads[1:]] if input_grad else grads

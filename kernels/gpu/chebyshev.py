@@ -10,7 +10,7 @@ from .kinds import Tile
 def tanh(x: Tile) -> tuple[Tile, Tile]:
     """tanh x and its slope, each accurate near zero and near saturation."""
     decay = tl.exp2(tl.abs(x) * -2.8853900817779268)  # exp(-2|x|)
-    inverse = 1.0 / (1.0 + decay)
+    inverse = tl.rsqrt((1.0 + decay) * (1.0 + decay))  # a division would also check its range
     far = (1.0 - decay) * inverse
     s = x * x
     near = x + x * s * (-1 / 3 + s * (2 / 15 + s * (-17 / 315 + s * (62 / 2835))))

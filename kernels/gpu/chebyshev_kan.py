@@ -3,15 +3,15 @@
 
 import math
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from .chebyshev import advance, first_kind, second_kind, tanh
 from .kinds import Pointer, Scalar, Tile
-from .launch import block_for, cdiv, launch, scratch, tuned
+from .launch import await_inputs, block_for, cdiv, launch, scratch, tuned
 from .partial_sums import count_shares, sum_partials
+from .replay import replayed
 
 
 @triton.jit
@@ -41,6 +41,7 @@ def _kan_kernel(
     x: Pointer, coeffs: Pointer, y: Pointer, batch: Scalar, width: Scalar, TERMS: tl.constexpr,
     ROWS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     across = tl.cdiv(width, BLOCK)
     row = ((tl.program_id(0) // across).to(tl.int64) * ROWS + tl.arange(0, ROWS))[:, None]
     column = _columns(tl.program_id(0) % across, BLOCK)
@@ -54,6 +55,7 @@ def _kan_backward_kernel(
     grad: Pointer, x: Pointer, coeffs: Pointer, x_grad: Pointer, partials: Pointer, batch: Scalar,
     width: Scalar, TERMS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     column = _columns(tl.program_id(0), BLOCK)
     share = tl.program_id(1)
     sums, slopes = (), ()
@@ -93,8 +95,9 @@ def _tile(name: str, x: Tensor, terms: int) -> tuple[int, int, int, dict[str, in
     return width, size // block, block, options
 
 
+@replayed
 def chebyshev_kan(x: Tensor, coeffs: Tensor) -> Tensor:
-    y = torch.empty_like(x, memory_format=torch.contiguous_format)
+    y = scratch(x, *x.shape, dtype=x.dtype)
     width, rows, block, options = _tile("chebyshev_kan", x, len(coeffs))
     grid = (cdiv(len(x), rows) * cdiv(width, block),)
     launch(_kan_kernel, grid, x, coeffs, y, len(x), width, len(coeffs), rows, block, **options)
@@ -113,6 +116,7 @@ def kan_gradients(grad: Tensor, x: Tensor, coeffs: Tensor) -> tuple[Tensor, Tens
     return x_grad, partials
 
 
+@replayed
 def chebyshev_kan_backward(grad: Tensor, x: Tensor, coeffs: Tensor) -> tuple[Tensor, Tensor]:
     x_grad, partials = kan_gradients(grad, x, coeffs)
     return x_grad, sum_partials([partials], [coeffs])[0]

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from .chebyshev import advance, first_kind, tanh
 from .kinds import Pointer, Scalar, Tile, Tiles
-from .launch import HOPPER, cdiv, generation, launch, scratch, tuned
+from .launch import HOPPER, await_inputs, cdiv, generation, launch, scratch, tuned
 from .partial_sums import count_shares, sum_partials
 from .pieces import PIECES_OF, load_pieces, multiply, pack, split, transposed
+from .replay import replayed
 
 # The side of a tile, and the multiple to which the packed operands are padded.
 _SIDE = tl.constexpr(64)
@@ -42,6 +43,7 @@ def _linear_kernel(
     terms: Scalar, BASIS: tl.constexpr, WEIGHT: tl.constexpr, WIDE: tl.constexpr,
     DEPTH: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     across = tl.cdiv(outputs, WIDE)
     row, output = _span(tl.program_id(0) // across, _SIDE), _span(tl.program_id(0) % across, WIDE)
     row_live = (row < batch)[:, None]
@@ -65,6 +67,7 @@ def _linear_input_gradient_kernel(
     outputs: Scalar, terms: Scalar, GRAD: tl.constexpr, WEIGHT: tl.constexpr, WIDE: tl.constexpr,
     DEPTH: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     across = tl.cdiv(inputs, WIDE)
     row, inner = _span(tl.program_id(0) // across, _SIDE), _span(tl.program_id(0) % across, WIDE)
     at = row[:, None] * inputs + inner[None, :]
@@ -91,6 +94,7 @@ def _linear_weight_gradient_kernel(
     TERMS: tl.constexpr, BASIS: tl.constexpr, GRAD: tl.constexpr, WIDE: tl.constexpr,
     DEPTH: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     m, block = tl.program_id(0) % TERMS, tl.program_id(0) // TERMS
     across, share = tl.cdiv(outputs, WIDE), tl.program_id(1)
     inner, output = _span(block // across, _SIDE), _span(block % across, WIDE)
@@ -130,6 +134,7 @@ def _wide(outputs: int) -> int:
     return _SIDE.value if cdiv(outputs, _SIDE.value) % 2 else _widest()
 
 
+@replayed
 def chebyshev_linear(x: Tensor, coeffs: Tensor) -> Tensor:
     batch, outputs = math.prod(x.shape[:-1]), coeffs.shape[1]
     y, weights = scratch(x, *x.shape[:-1], outputs, dtype=x.dtype), _packed_weights(coeffs)
@@ -154,6 +159,7 @@ def _input_gradient(grad: Tensor, x: Tensor, coeffs: Tensor) -> Tensor:
     return x_grad
 
 
+@replayed
 def chebyshev_linear_backward(
     grad: Tensor, x: Tensor, coeffs: Tensor, input_grad: bool
 ) -> list[Tensor]:

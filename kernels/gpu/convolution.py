@@ -13,10 +13,20 @@ import triton.language as tl
 from torch import Tensor
 
 from .kinds import Pointer, Pointers, Scalar, Tile, Tiles
-from .launch import FULL_GRID, cdiv, launch, scratch, tuned
-from .numerics import pick
+from .launch import FULL_GRID, await_inputs, cdiv, launch, scratch, tuned
+from .numerics import peak, pick, side_by_side, sides
 from .partial_sums import count_shares
-from .pieces import EXACT, dot, load_pieces, multiply, split, store_pieces, transposed
+from .pieces import (
+    EXACT,
+    fetch,
+    halves_gain,
+    multiply,
+    operand,
+    split,
+    split_like,
+    store_pieces,
+    transposed,
+)
 
 SPAN = tl.constexpr(64)  # the subcarriers in a tile that stays on the chip
 _BLOCK = tl.constexpr(32)
@@ -25,6 +35,12 @@ _BLOCK = tl.constexpr(32)
 @triton.constexpr_function
 def padded(channels: int) -> int:
     return (channels + 31) // 32 * 32
+
+
+@triton.constexpr_function
+def _pieces_in(kind: tl.dtype) -> int:
+    """Packed weights are fp16 halves, or else one bf16 piece."""
+    return 2 if kind.is_fp16() else 1
 
 
 @triton.jit
@@ -42,38 +58,39 @@ def channel_of(column: Tile, COUNT: tl.constexpr) -> tuple[Tile, Tile]:
 
 @triton.jit
 def _pack_layer(
-    weight: Pointer, packed: Pointer, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr
+    weight: Pointer, packed: Pointer, unit: Pointer, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr
 ) -> None:
+    PIECES: tl.constexpr = _pieces_in(packed.dtype.element_ty)
     ACROSS: tl.constexpr = padded(OUTPUTS) // _BLOCK
     SIZE: tl.constexpr = padded(INPUTS) * padded(OUTPUTS)
-    tile, tap = tl.program_id(0), tl.program_id(1)
-    if tile < SIZE // (_BLOCK * _BLOCK):
+    gain, inverse = 1.0, 1.0
+    if PIECES > 1:
+        gain, inverse = halves_gain(peak(weight, 3 * INPUTS * OUTPUTS, 4096))
+    tap = tl.program_id(1)
+    if tl.program_id(0) + tap == 0:
+        tl.store(unit, inverse)
+    for index in range(tl.program_id(0), SIZE // (_BLOCK * _BLOCK), tl.num_programs(0)):
+        tile = tl.cast(index, tl.int32)
         row = (tile // ACROSS * _BLOCK + tl.arange(0, _BLOCK))[:, None]
         column = (tile % ACROSS * _BLOCK + tl.arange(0, _BLOCK))[None, :]
         source, source_live = channel_of(row, INPUTS)
         target, target_live = channel_of(column, OUTPUTS)
-        values = tl.load(
-            weight + (target * INPUTS + source) * 3 + tap, source_live & target_live, 0
-        )
-        at = tap * EXACT * SIZE + row * padded(OUTPUTS) + column
-        store_pieces(packed + at, SIZE, values.to(tl.float32), None, EXACT)
+        live = source_live & target_live
+        values = tl.load(weight + (target * INPUTS + source) * 3 + tap, live, 0).to(tl.float32)
+        at = tap * PIECES * SIZE + row * padded(OUTPUTS) + column
+        store_pieces(packed + at, SIZE, values * gain, None, PIECES)
 
 
 @triton.jit
 def _pack_convolutions_kernel(
-    shifts: Pointer, weights: Pointers, packed: Pointers, WIDTHS: tl.constexpr
+    units: Pointer, weights: Pointers, packed: Pointers, WIDTHS: tl.constexpr
 ) -> None:
+    await_inputs()
     for layer in tl.static_range(len(weights)):
         if tl.program_id(2) == layer:
-            _pack_layer(weights[layer], packed[layer], WIDTHS[layer], WIDTHS[layer + 1])
-    if tl.program_id(0) + tl.program_id(2) == 0:
-        tap, row, column = (
-            tl.program_id(1),
-            tl.arange(0, SPAN)[:, None],
-            tl.arange(0, SPAN)[None, :],
-        )
-        shift = tl.where(column == row + tap - 1, 1.0, 0.0)
-        tl.store(shifts + (row + tap * SPAN) * SPAN + column, shift)
+            _pack_layer(
+                weights[layer], packed[layer], units + layer, WIDTHS[layer], WIDTHS[layer + 1]
+            )
 
 
 def widths_of(weights: Sequence[Tensor]) -> tuple[int, ...]:
@@ -81,69 +98,133 @@ def widths_of(weights: Sequence[Tensor]) -> tuple[int, ...]:
     return (weights[0].shape[1], *(weight.shape[0] for weight in weights))
 
 
-def pack_convolutions(weights: Sequence[Tensor]) -> tuple[tuple[Tensor, ...], Tensor]:
-    """Each `[out, in, 3]` as bf16 `[3 taps, 3 pieces, padded in, padded out]`; each tap's shift."""
+def pack_convolutions(
+    weights: Sequence[Tensor], bf16: bool = False
+) -> tuple[tuple[Tensor, ...], Tensor]:
+    """Each `[out, in, 3]` as `[3 taps, pieces, padded in, padded out]`, and each layer's unit."""
+    pieces, kind = (1, torch.bfloat16) if bf16 else (2, torch.float16)
     packed = tuple(
-        scratch(w, 3, EXACT.value, padded(w.shape[1]), padded(w.shape[0]), dtype=torch.bfloat16)
-        for w in weights
+        scratch(w, 3, pieces, padded(w.shape[1]), padded(w.shape[0]), dtype=kind) for w in weights
     )
-    shifts = scratch(weights[0], 3, SPAN.value, SPAN.value, dtype=torch.bfloat16)
-    tiles = max(p.shape[2] * p.shape[3] for p in packed) // _BLOCK.value**2
-    grid = (tiles, 3, len(weights))
-    launch(_pack_convolutions_kernel, grid, shifts, tuple(weights), packed, widths_of(weights))
-    return packed, shifts
+    units = scratch(weights[0], len(weights))
+    grid = (4, 3, len(weights))  # few programs, since each reads its whole layer for the peak
+    launch(_pack_convolutions_kernel, grid, units, tuple(weights), packed, widths_of(weights))
+    return packed, units
 
 
 @triton.jit
 def _tap_weights(
-    packed: Pointer, tap: Scalar, source: Tile, target: Tile, SOURCES: tl.constexpr,
-    TARGETS: tl.constexpr, PIECES: tl.constexpr, ADJOINT: tl.constexpr,
+    packed: Pointer, tap: Tile, source: Tile, target: Tile, SOURCES: tl.constexpr,
+    TARGETS: tl.constexpr, ADJOINT: tl.constexpr, HELD: tl.constexpr,
 ) -> Tiles:  # fmt: skip
-    """The matrix for the subcarrier `tap - 1` away. `ADJOINT` runs the layer backwards."""
+    """The `operand` for the subcarrier `tap - 1` away. `ADJOINT` runs the layer backwards."""
+    PIECES: tl.constexpr = _pieces_in(packed.dtype.element_ty)
     SIZE: tl.constexpr = SOURCES * TARGETS
     if ADJOINT:
-        at = (2 - tap) * EXACT * SIZE + target[None, :] * SOURCES + source[:, None]
+        at = ((2 - tap) * PIECES * SIZE + target * SOURCES)[None, :] + source[:, None]
     else:
-        at = tap * EXACT * SIZE + source[:, None] * TARGETS + target[None, :]
-    return load_pieces(packed + at, SIZE, None, PIECES)
+        at = (tap * PIECES * SIZE + target)[None, :] + source[:, None] * TARGETS
+    return operand(packed + at, SIZE, PIECES, HELD)
+
+
+@triton.constexpr_function
+def _is_held(widths: Sequence[int], layer: int, pieces: int, room: int) -> bool:
+    sizes = [6 * pieces * padded(widths[i]) * padded(widths[i + 1]) for i in range(layer + 1)]
+    return sum(sizes) <= room
 
 
 @triton.jit
-def convolve(
-    x: Tile, packed: Pointer, shifts: Pointer, TARGETS: tl.constexpr, PIECES: tl.constexpr,
-    ADJOINT: tl.constexpr,
-) -> Tile:  # fmt: skip
-    """One layer on a tile that stays on the chip, with zeros beyond the tile's ends.
+def conv_operands(
+    packed: Pointers, WIDTHS: tl.constexpr, ADJOINT: tl.constexpr, ROOM: tl.constexpr
+) -> Tiles:
+    """Each layer's outer taps, side by side, and its centre tap. `ROOM` bytes of them are held."""
+    layers = ()
+    for layer in tl.static_range(len(packed)):
+        layers += (
+            _layer_operands(
+                packed[layer], padded(WIDTHS[layer + ADJOINT]), padded(WIDTHS[layer + 1 - ADJOINT]),
+                ADJOINT, _is_held(WIDTHS, layer, _pieces_in(packed[0].dtype.element_ty), ROOM),
+            ),
+        )  # fmt: skip
+    return layers
 
-    Rows move by a product with a matrix of ones and zeros, which is exact. `tl.gather` would take
-    every element through shared memory and shuffles instead.
+
+@triton.jit
+def _layer_operands(
+    packed: Pointer, SOURCES: tl.constexpr, TARGETS: tl.constexpr, ADJOINT: tl.constexpr,
+    HELD: tl.constexpr,
+) -> tuple[Tiles, Tiles]:  # fmt: skip
+    source, target, both = tl.arange(0, SOURCES), tl.arange(0, TARGETS), tl.arange(0, 2 * TARGETS)
+    outer = _tap_weights(
+        packed, both // TARGETS * 2, source, both % TARGETS, SOURCES, TARGETS, ADJOINT, HELD
+    )
+    return outer, _tap_weights(packed, 1, source, target, SOURCES, TARGETS, ADJOINT, HELD)
+
+
+@triton.jit
+def paired(tile: Tile) -> Tile:
+    """Reorders rows so that each thread of a tensor-core result holds two adjacent subcarriers."""
+    grouped = tl.reshape(tile, (SPAN // 16, 8, 2, tile.shape[1]))
+    return tl.reshape(tl.permute(grouped, (0, 2, 1, 3)), tile.shape)
+
+
+@triton.jit
+def unpaired(tile: Tile) -> Tile:
+    grouped = tl.reshape(tile, (SPAN // 16, 2, 8, tile.shape[1]))
+    return tl.reshape(tl.permute(grouped, (0, 2, 1, 3)), tile.shape)
+
+
+@triton.jit
+def paired_rows() -> Tile:
+    """Which row of the plain tile each row of a `paired` one is."""
+    row = tl.arange(0, SPAN)
+    return row // 16 * 16 + row % 8 * 2 + row // 8 % 2
+
+
+@triton.jit
+def _even_and_odd(tile: Tile) -> tuple[Tile, Tile]:
+    """The even and the odd subcarriers of a `paired` tile."""
+    grouped = tl.permute(tl.reshape(tile, (SPAN // 16, 2, 8, tile.shape[1])), (0, 2, 3, 1))
+    return tl.split(tl.reshape(grouped, (SPAN // 2, tile.shape[1], 2)))
+
+
+@triton.jit
+def _from_even_and_odd(even: Tile, odd: Tile) -> Tile:
+    grouped = tl.reshape(tl.join(even, odd), (SPAN // 16, 8, even.shape[1], 2))
+    return tl.reshape(tl.permute(grouped, (0, 3, 1, 2)), (SPAN, even.shape[1]))
+
+
+@triton.jit
+def convolve(x: Tile, layer: Tiles, weights_unit: Scalar) -> Tile:
+    """One layer on a `paired` tile that stays on the chip, with zeros beyond the tile's ends.
+
+    Each row is multiplied where it lies, and the outer taps' products move to its neighbours. Half
+    of those are in the same thread.
     """
-    SOURCES: tl.constexpr = x.shape[1]
-    target, row = tl.arange(0, TARGETS), tl.arange(0, SPAN)
-    # Registers are short. So three pieces go in 32 channels at a time, and the loop over the taps
-    # must not be unrolled: its length, always 3 in these one-axis grids, is hidden from compilers.
-    taps = 2 + tl.num_programs(2)
-    blocks = (x,)
-    if SOURCES > _BLOCK and PIECES > 1:
-        low, high = tl.split(tl.permute(tl.reshape(x, (SPAN, 2, _BLOCK)), (0, 2, 1)))
-        blocks = (low, high)
-    total = tl.zeros((SPAN, TARGETS), tl.float32)
-    for block in tl.static_range(len(blocks)):
-        pieces = split(blocks[block], PIECES)
-        source = tl.arange(0, SOURCES // len(blocks)) + block * _BLOCK
-        for tap in range(taps):
-            shift = tl.load(shifts + (row[:, None] + tap * SPAN) * SPAN + row[None, :])
-            weights = _tap_weights(packed, tap, source, target, SOURCES, TARGETS, PIECES, ADJOINT)
-            moved = ()
-            for index in tl.static_range(PIECES):
-                moved += (dot(shift, pieces[index], None).to(tl.bfloat16),)
-            total += multiply(moved, weights)
-    return total
+    outer = fetch(layer[0])
+    TARGETS: tl.constexpr = outer[0].shape[1] // 2
+    pieces, unit = split_like(x, outer)
+    unit *= weights_unit
+    for_next, for_previous = sides(multiply(pieces, outer) * unit)
+    even_for_next, odd_for_next = _even_and_odd(for_next)
+    even_for_previous, odd_for_previous = _even_and_odd(for_previous)
+
+    pair, column = tl.arange(0, SPAN // 2)[:, None], tl.arange(0, 2 * TARGETS)[None, :]
+    sender = pair + tl.where(column < TARGETS, -1, 1)
+    moved = tl.gather(side_by_side(odd_for_next, even_for_previous), sender & SPAN // 2 - 1, 0)
+    from_previous, from_next = sides(moved)
+    total = multiply(pieces, fetch(layer[1])) * unit + _from_even_and_odd(
+        odd_for_previous, even_for_next
+    )
+    row = paired_rows()[:, None]
+    inner = (row > 0) & (row < SPAN - 1)
+    # Added last and alone, so that Triton takes nothing else through the gather's layout.
+    return tl.where(inner, total + _from_even_and_odd(from_previous, from_next), total)
 
 
 @triton.jit
 def relu(x: Tile) -> Tile:
-    return tl.where(x < 0, 0.0, x)  # `tl.maximum` would swallow NaN
+    return tl.maximum(x, 0.0, tl.PropagateNan.ALL)
 
 
 @triton.jit
@@ -157,10 +238,11 @@ def _positions(
 
 @triton.jit
 def _conv_layer_kernel(
-    x: Pointer, packed: Pointer, bias: "Pointer | None", gate: "Pointer | None",
-    residual: "Pointer | None", y: Pointer, count: Scalar, K: tl.constexpr, SOURCES: tl.constexpr,
-    TARGETS: tl.constexpr, LENGTH: tl.constexpr, WIDE: tl.constexpr,
+    x: Pointer, packed: Pointer, weights_unit: Pointer, bias: "Pointer | None",
+    gate: "Pointer | None", residual: "Pointer | None", y: Pointer, count: Scalar, K: tl.constexpr,
+    SOURCES: tl.constexpr, TARGETS: tl.constexpr, LENGTH: tl.constexpr, WIDE: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     link, k, exists = _positions(tl.program_id(0), count, K, LENGTH)
     target = tl.program_id(1) * WIDE + tl.arange(0, WIDE)
     total = tl.zeros((LENGTH, WIDE), tl.float32)
@@ -171,10 +253,12 @@ def _conv_layer_kernel(
         inside = (exists & (near >= 0) & (near < K))[:, None] & row_live
         values = tl.load(x + (link * SOURCES * K + near)[:, None] + row * K, inside, 0.0)
         weights = _tap_weights(
-            packed, tap, source, target, padded(SOURCES), padded(TARGETS), EXACT, bias is None
+            packed, tap, source, target, padded(SOURCES), padded(TARGETS), bias is None, True
         )
-        total += multiply(split(values.to(tl.float32), EXACT), weights)
+        pieces, unit = split_like(values.to(tl.float32), weights)
+        total += multiply(pieces, weights) * unit
 
+    total *= tl.load(weights_unit)
     channel, channel_live = channel_of(target[None, :], TARGETS)
     at, live = (link * TARGETS * K + k)[:, None] + channel * K, exists[:, None] & channel_live
     if bias is not None:
@@ -191,6 +275,7 @@ def _conv_layer_kernel(
 def conv_layer(
     x: Tensor,
     packed: Tensor,
+    unit: Tensor,
     y: Tensor,
     *,
     bias: Tensor | None = None,
@@ -207,8 +292,8 @@ def conv_layer(
     wide = 32 if padded(targets) % 64 else 64
     launch(
         _conv_layer_kernel, (cdiv(links * subcarriers, length), padded(targets) // wide),
-        x, packed, bias, gate, residual, y, links * subcarriers, subcarriers, sources, targets,
-        length, wide, **options,
+        x, packed, unit, bias, gate, residual, y, links * subcarriers, subcarriers, sources,
+        targets, length, wide, **options,
     )  # fmt: skip
 
 
@@ -219,6 +304,7 @@ def _conv_gradients_kernel(
     LENGTH: tl.constexpr, TALL: tl.constexpr,
 ) -> None:  # fmt: skip
     """A program sums one tap's block of one layer's gradient over its share of the positions."""
+    await_inputs()
     tap, block = tl.program_id(0) % 3, tl.program_id(0) // 3
     layer, share = tl.program_id(1), tl.program_id(2)
     sources, targets = pick(WIDTHS, layer), pick(WIDTHS, layer + 1)

@@ -5,13 +5,12 @@ There are no atomics, so a gradient repeats bit for bit.
 
 from collections.abc import Sequence
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from .kinds import Pointer, Pointers, Scalar, Scalars
-from .launch import FULL_GRID, cdiv, launch
+from .launch import FULL_GRID, await_inputs, cdiv, launch, scratch
 
 _SHARES = tl.constexpr(32)
 _BLOCK = tl.constexpr(64)
@@ -39,6 +38,7 @@ def _add_shares(partials: Pointer, total: Pointer, shares: Scalar, size: Scalar)
 def _sum_kernel(
     _device: Pointer, partials: Pointers, totals: Pointers, shares: Scalars, sizes: Scalars
 ) -> None:
+    await_inputs()
     for index in tl.static_range(len(partials)):
         if tl.program_id(1) == index:
             _add_shares(partials[index], totals[index], shares[index], sizes[index])
@@ -46,7 +46,7 @@ def _sum_kernel(
 
 def sum_partials(partials: Sequence[Tensor], weights: Sequence[Tensor]) -> list[Tensor]:
     """Adds up each fp32 `[shares, *weight.shape]` into a new tensor like its weight."""
-    totals = [torch.empty(w.shape, dtype=w.dtype, device=w.device) for w in weights]
+    totals = [scratch(w, *w.shape, dtype=w.dtype) for w in weights]
     shares, sizes = tuple(len(p) for p in partials), tuple(w.numel() for w in weights)
     launch(
         _sum_kernel, (cdiv(max(sizes), _BLOCK.value), len(totals)),

@@ -14,10 +14,22 @@ import triton.language as tl
 from torch import Tensor
 
 from .kinds import Pointer, Scalar, Tile, Tiles
-from .launch import block_for, cdiv, launch, scratch, tuned
-from .numerics import inverse_power_of_two, pick, unit_root
+from .launch import FULL_GRID, await_inputs, block_for, cdiv, launch, on_hopper, scratch, tuned
+from .numerics import peak, pick, side_by_side, unit_root
 from .partial_sums import count_shares, sum_partials
-from .pieces import EXACT, load_pieces, multiply, split, store_pieces, transposed
+from .pieces import (
+    EXACT,
+    HALVES_PEAK,
+    fetch,
+    halves_gain,
+    multiply,
+    operand,
+    split,
+    split_like,
+    store_pieces,
+    transposed,
+)
+from .replay import replayed
 
 
 @triton.jit
@@ -38,38 +50,62 @@ def _inverse_entry(step: Tile, slot: Tile, STEPS: tl.constexpr) -> Tile:
 
 
 @triton.jit
-def _table_kernel(mix: Pointer, table: Pointer, STEPS: tl.constexpr, SLOTS: tl.constexpr) -> None:
-    plane = tl.program_id(0)
-    row = (tl.program_id(1) * 16 + tl.arange(0, 16))[:, None]
-    column = (tl.program_id(2) * 16 + tl.arange(0, 16))[None, :]
-    if plane == 0:
-        entries = _dft_entry(row, column, STEPS)
-    else:
-        step = tl.arange(0, SLOTS)
-        live = (column < STEPS) & (step[:, None] < STEPS)
-        at = ((plane - 1) * STEPS + column) * STEPS + step[:, None]
-        mixing = tl.load(mix + at, live, 0.0).to(tl.float32)
-        inverse = _inverse_entry(step[None, :], row, STEPS)
-        entries = multiply(split(inverse, EXACT), split(mixing, EXACT))
-    at_table = (plane * EXACT * SLOTS + row) * SLOTS + column
-    store_pieces(table + at_table, SLOTS * SLOTS, entries, None, EXACT)
+def _unit_of(table: Pointer, SLOTS: tl.constexpr, SCALES: tl.constexpr) -> Pointer:
+    """After a table's matrices comes the fp32 unit of those for the scales."""
+    return (table + (1 + SCALES) * 2 * SLOTS * SLOTS).to(tl.pointer_type(tl.float32))
 
 
 @triton.jit
-def _times_matrix(pieces: Tiles, table: Pointer, plane: Scalar, TRANSPOSED: tl.constexpr) -> Tile:
-    """The product of `pieces` and as many pieces of one of the table's matrices."""
-    SLOTS: tl.constexpr = pieces[0].shape[1]
-    SIZE: tl.constexpr = SLOTS * SLOTS
+def _table_kernel(
+    mix: Pointer, table: Pointer, STEPS: tl.constexpr, SLOTS: tl.constexpr, SCALES: tl.constexpr
+) -> None:
+    await_inputs()
+    plane, row = tl.program_id(0), (tl.program_id(1) * 16 + tl.arange(0, 16))[:, None]
+    # A folded entry is at most twice the largest of `mix`.
+    gain, unit = halves_gain(2 * peak(mix, SCALES * STEPS * STEPS, 1024))
+    if plane + tl.program_id(1) == 0:
+        tl.store(_unit_of(table, SLOTS, SCALES), unit)
+    for start in range(0, SLOTS, 16):
+        column = (start + tl.arange(0, 16))[None, :]
+        if plane == 0:
+            entries = _dft_entry(row, column, STEPS) * HALVES_PEAK
+        else:
+            step = tl.arange(0, SLOTS)
+            live = (column < STEPS) & (step[:, None] < STEPS)
+            at = ((plane - 1) * STEPS + column) * STEPS + step[:, None]
+            mixing = tl.load(mix + at, live, 0.0).to(tl.float32) * gain
+            inverse = _inverse_entry(step[None, :], row, STEPS)
+            entries = multiply(split(inverse, EXACT), split(mixing, EXACT))
+        at_table = (plane * 2 * SLOTS + row) * SLOTS + column
+        store_pieces(table + at_table, SLOTS * SLOTS, entries, None, 2)
+
+
+@triton.constexpr_function
+def _is_held(slots: int, scales: int) -> bool:
+    """Only Hopper's products read a matrix from shared memory as it lies."""
+    return slots == 16 and scales <= 4 and on_hopper()
+
+
+@triton.jit
+def table_operands(
+    table: Pointer, SLOTS: tl.constexpr, SCALES: tl.constexpr, TRANSPOSED: tl.constexpr
+) -> tuple[Tiles, Tiles, Scalar]:
+    """An `operand` for the DFT, one for each scale, and the unit of those."""
     row, column = tl.arange(0, SLOTS)[:, None], tl.arange(0, SLOTS)[None, :]
-    at = column * SLOTS + row if TRANSPOSED else row * SLOTS + column
-    matrix = table + plane * EXACT * SIZE + at
-    if SLOTS <= 64:
-        total = multiply(pieces, load_pieces(matrix, SIZE, None, len(pieces)))
-    else:  # shared memory holds one piece at a time
-        total = tl.zeros(pieces[0].shape, tl.float32)
-        for index in range(len(pieces)):
-            total += multiply(pieces, (tl.load(matrix + index * SIZE),))
-    return total
+    at = table + (column * SLOTS + row if TRANSPOSED else row * SLOTS + column)
+    HELD: tl.constexpr = _is_held(SLOTS, SCALES)
+    mixes = ()
+    for scale in tl.static_range(1, 1 + SCALES):
+        mixes += (operand(at + scale * 2 * SLOTS * SLOTS, SLOTS * SLOTS, 2, HELD),)
+    return operand(at, SLOTS * SLOTS, 2, HELD), mixes, tl.load(_unit_of(table, SLOTS, SCALES))
+
+
+@triton.jit
+def _times_dft(x: Tile, dft: Tiles) -> tuple[Tile, Tile]:
+    """The product, and each row's unit."""
+    matrix = fetch(dft)
+    pieces, unit = split_like(x, matrix)
+    return multiply(pieces, matrix), unit * (1 / HALVES_PEAK)
 
 
 @triton.constexpr_function
@@ -79,47 +115,51 @@ def _ranks_needed(keep: Sequence[int], steps: int) -> int:
 
 @triton.jit
 def ranked_spectrum(
-    x: Tile, table: Pointer, STEPS: tl.constexpr, KEEP: tl.constexpr
-) -> tuple[Tile, Tile]:
-    """Each row's spectrum, and each slot's rank; ranks that no scale tells apart are equal.
+    x: Tile, dft: Tiles, STEPS: tl.constexpr, KEEP: tl.constexpr
+) -> tuple[Tile, Tile, Tile, Tiles]:
+    """Each row's spectrum, fitted to fp16, and its unit; each slot's key, and each scale's limit.
 
-    Forward and backward both call this, and so agree on every mask.
+    A scale keeps the slots whose key is at least its limit. Forward and backward both call this,
+    and so agree on every mask.
     """
     ROWS: tl.constexpr = x.shape[0]
     SLOTS: tl.constexpr = x.shape[1]
-    RANKS: tl.constexpr = _ranks_needed(KEEP, STEPS)
-    spectrum = _times_matrix(split(x, EXACT), table, 0, False)
-
-    # An exact scaling keeps the squares in range, and ties as they are.
-    scaled = spectrum * inverse_power_of_two(tl.max(tl.abs(spectrum), 1, keep_dims=True))
-    real, imag = tl.split(tl.reshape(scaled, (ROWS, SLOTS // 2, 2)))
+    spectrum, unit = _times_dft(x, dft)
+    gain, inverse = halves_gain(tl.max(tl.abs(spectrum), 1, keep_dims=True))
+    spectrum *= gain
+    real, imag = tl.split(tl.reshape(spectrum, (ROWS, SLOTS // 2, 2)))
     both = tl.fma(real, real, imag * imag)
     apart = (tl.arange(0, SLOTS // 2)[None, :] == 0) & (STEPS % 2 == 0)
     power = tl.join(tl.where(apart, real * real, both), tl.where(apart, imag * imag, both))
     power = tl.reshape(power, (ROWS, SLOTS))
 
+    # A key is the magnitude in fixed point, and below it the bin, to break ties.
     slot = tl.arange(0, SLOTS)[None, :]
-    bins = _bin_of(slot, STEPS)
-    rank = tl.where(power == power, RANKS, 0)  # NaN is always kept, so that it shows
-    power = tl.where(slot < STEPS + STEPS % 2, power, -1.0)
-    for place in range(RANKS):
-        strongest = power == tl.max(power, 1, keep_dims=True)
-        taken = bins == tl.min(tl.where(strongest, bins, SLOTS), 1, keep_dims=True)
-        rank = tl.where(taken, place, rank)
-        power = tl.where(taken, -1.0, power)
-    return spectrum, rank
+    magnitude = (tl.sqrt(power) * (2.0**30 / HALVES_PEAK)).to(tl.uint32) & (2**32 - SLOTS)
+    key = magnitude | (_bin_of(slot, STEPS) ^ SLOTS - 1).to(tl.uint32)
+    key = tl.where(slot < STEPS + STEPS % 2, key, 0)
+    last = tl.zeros((ROWS, 1), tl.uint32)
+    limits = ()
+    for _ in tl.static_range(len(KEEP)):
+        limits += (last,)
+    for count in tl.range(1, _ranks_needed(KEEP, STEPS) + 1, loop_unroll_factor=4):
+        last += tl.max(key - last, 1, keep_dims=True)  # keys from the last one up wrap round
+        updated = ()
+        for scale in tl.static_range(len(KEEP)):
+            updated += (tl.where(count == KEEP[scale], last, limits[scale]),)
+        limits = updated
+    return spectrum, unit * inverse, key, limits
 
 
 @triton.jit
-def mix_scales(
-    spectrum: Tile, rank: Tile, table: Pointer, KEEP: tl.constexpr, PIECES: tl.constexpr
-) -> Tile:
+def mix_scales(ranked: Tiles, matrices: Tiles, PIECES: tl.constexpr) -> Tile:
     """The sum over the scales of each one's kept slots, inverted and mixed."""
+    spectrum, unit, key, limits = ranked
     total = tl.zeros(spectrum.shape, tl.float32)
-    for scale in range(len(KEEP)):
-        kept = split(tl.where(rank < pick(KEEP, scale), spectrum, 0.0), PIECES)
-        total += _times_matrix(kept, table, 1 + scale, False)
-    return total
+    for scale in tl.static_range(len(limits)):
+        kept = split(tl.where(key >= limits[scale], spectrum, 0.0), PIECES, tl.float16)
+        total += multiply(kept, fetch(matrices[1][scale][:PIECES]))
+    return total * (unit * matrices[2])
 
 
 @triton.jit
@@ -139,18 +179,33 @@ def _spectral_kernel(
     x: Pointer, table: Pointer, z: Pointer, count: Scalar, COLUMNS: tl.constexpr,
     STEPS: tl.constexpr, KEEP: tl.constexpr, ROWS: tl.constexpr, SLOTS: tl.constexpr,
 ) -> None:  # fmt: skip
-    at, live = _tile_of(tl.program_id(0), count, 0, COLUMNS, STEPS, ROWS, SLOTS)
-    spectrum, rank = ranked_spectrum(tl.load(x + at, live, 0.0).to(tl.float32), table, STEPS, KEEP)
-    tl.store(z + at, mix_scales(spectrum, rank, table, KEEP, EXACT), live)
+    await_inputs()
+    matrices = table_operands(table, SLOTS, len(KEEP), False)
+    for tile in tl.range(
+        tl.program_id(0), tl.cdiv(count, ROWS), tl.num_programs(0), disable_licm=True
+    ):
+        at, live = _tile_of(tile, count, 0, COLUMNS, STEPS, ROWS, SLOTS)
+        values = tl.load(x + at, live, 0.0).to(tl.float32)
+        ranked = ranked_spectrum(values, matrices[0], STEPS, KEEP)
+        tl.store(z + at, mix_scales(ranked, matrices, 2), live)
 
 
 @triton.jit
-def _input_gradient(grad: Tiles, rank: Tile, table: Pointer, KEEP: tl.constexpr) -> Tile:
-    total = tl.zeros(rank.shape, tl.float32)
-    for scale in range(len(KEEP)):
-        unmixed = _times_matrix(grad, table, 1 + scale, True)
-        total += tl.where(rank < pick(KEEP, scale), unmixed, 0.0)
-    return _times_matrix(split(total, EXACT), table, 0, True)
+def _input_gradient(grad: Tile, key: Tile, limits: Tiles, transposes: Tiles) -> Tile:
+    dft, mixes, mixes_unit = transposes
+    gain, grad_unit = halves_gain(tl.max(tl.abs(grad), 1, keep_dims=True))
+    pieces, total = split(grad * gain, 2, tl.float16), tl.zeros(key.shape, tl.float32)
+    for scale in tl.static_range(len(limits)):
+        total += tl.where(key >= limits[scale], multiply(pieces, fetch(mixes[scale])), 0.0)
+    product, unit = _times_dft(total, dft)
+    return product * (unit * mixes_unit * grad_unit)
+
+
+@triton.jit
+def _in_a_row(tiles: Tiles) -> Tile:
+    """One, two or four tiles side by side."""
+    row = tiles[0] if len(tiles) == 1 else side_by_side(tiles[0], tiles[1])
+    return side_by_side(row, side_by_side(tiles[2], tiles[3])) if len(tiles) == 4 else row
 
 
 @triton.jit
@@ -161,27 +216,30 @@ def _spectral_backward_kernel(
     PART: tl.constexpr,
 ) -> None:  # fmt: skip
     """A program sums, over its share of the tiles, `PART` rows of `GROUP` scales' gradients."""
+    await_inputs()
+    matrices = table_operands(table, SLOTS, len(KEEP), False)
+    transposes = table_operands(table, SLOTS, len(KEEP), True)
     share, group = tl.program_id(0), tl.program_id(1)
     first_step = tl.program_id(2) * PART if PART < SLOTS else 0
-    scale = group * GROUP + tl.arange(0, GROUP)
-    keep = pick(KEEP, scale[None, :, None]) + tl.zeros((1, GROUP, 1), tl.int32)
     sums = tl.zeros((GROUP * SLOTS, PART), tl.float32)
-    for tile in range(share, tl.cdiv(count, ROWS), tl.num_programs(0)):
+    for tile in tl.range(share, tl.cdiv(count, ROWS), tl.num_programs(0), disable_licm=True):
         at, live = _tile_of(tile, count, 0, COLUMNS, STEPS, ROWS, SLOTS)
-        g = split(tl.load(grad + at, live, 0.0).to(tl.float32), EXACT)
-        part = g
-        if PART < SLOTS:
-            at_part, part_live = _tile_of(tile, count, first_step, COLUMNS, STEPS, ROWS, PART)
-            part = split(tl.load(grad + at_part, part_live, 0.0).to(tl.float32), EXACT)
+        at_part, part_live = _tile_of(tile, count, first_step, COLUMNS, STEPS, ROWS, PART)
+        part = split(tl.load(grad + at_part, part_live, 0.0).to(tl.float32), EXACT)
         values = tl.load(x + at, live, 0.0).to(tl.float32)
-        spectrum, rank = ranked_spectrum(values, table, STEPS, KEEP)
-        kept = tl.where(rank[:, None, :] < keep, spectrum[:, None, :], 0.0)
-        sums += multiply(transposed(split(tl.reshape(kept, (ROWS, GROUP * SLOTS)), EXACT)), part)
+        ranked = ranked_spectrum(values, matrices[0], STEPS, KEEP)
+        spectrum, unit, key, limits = ranked
+        kept = ()
+        for member in tl.static_range(GROUP):
+            limit = pick(limits, group * GROUP + member)
+            kept += (tl.where(key >= limit, spectrum * unit, 0.0),)
+        sums += multiply(transposed(split(_in_a_row(kept), EXACT)), part)
         if group + first_step == 0:
             if x_grad is not None:
-                tl.store(x_grad + at, _input_gradient(g, rank, table, KEEP), live)
+                g = tl.load(grad + at, live, 0.0).to(tl.float32)
+                tl.store(x_grad + at, _input_gradient(g, key, limits, transposes), live)
             if z is not None:
-                tl.store(z + at, mix_scales(spectrum, rank, table, KEEP, EXACT), live)
+                tl.store(z + at, mix_scales(ranked, matrices, 2), live)
 
     # That is the gradient of the folded matrices; the inverse DFT takes it back to `mix`.
     sums = tl.permute(tl.reshape(sums, (GROUP, SLOTS, PART)), (0, 2, 1))
@@ -197,11 +255,11 @@ def _spectral_backward_kernel(
 
 
 def spectral_table(mix: Tensor) -> Tensor:
-    """The table for `mix`, as bf16 pieces `[1 + scales, 3, slots, slots]`."""
+    """The table for `mix`, as halves `[1 + scales, 2, slots, slots]` and a row for their unit."""
     scales, steps, _ = mix.shape
     slots = block_for(steps, least=16)
-    table = scratch(mix, 1 + scales, EXACT.value, slots, slots, dtype=torch.bfloat16)
-    launch(_table_kernel, (1 + scales, slots // 16, slots // 16), mix, table, steps, slots)
+    table = scratch(mix, (1 + scales) * 2 * slots + 1, slots, dtype=torch.float16)
+    launch(_table_kernel, (1 + scales, slots // 16), mix, table, steps, slots, scales)
     return table
 
 
@@ -216,10 +274,11 @@ def _tiling(x: Tensor, table: Tensor, keep: Sequence[int]) -> tuple[int, tuple, 
 def apply_table(x: Tensor, table: Tensor, keep: Sequence[int], dtype: torch.dtype) -> Tensor:
     z = scratch(x, *x.shape, dtype=dtype)
     tiles, sizes, options = _tiling(x, table, keep)
-    launch(_spectral_kernel, (tiles,), x, table, z, *sizes, **options)
+    launch(_spectral_kernel, (min(tiles, 4 * FULL_GRID),), x, table, z, *sizes, **options)
     return z
 
 
+@replayed
 def spectral_topk(x: Tensor, mix: Tensor, keep: Sequence[int]) -> Tensor:
     return apply_table(x, spectral_table(mix), keep, x.dtype)
 
@@ -246,6 +305,7 @@ def spectral_gradients(
     return partials
 
 
+@replayed
 def spectral_topk_backward(
     grad: Tensor, x: Tensor, mix: Tensor, keep: Sequence[int]
 ) -> tuple[Tensor, Tensor]:

@@ -4,8 +4,11 @@ TRITON_INTERPRET=1 must be set first. The bounds check can't see a stray access 
 another argument of the same launch.
 """
 
+import ctypes
 import warnings
 from dataclasses import replace
+from importlib import import_module
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -30,12 +33,44 @@ def _tensors(values):
             yield value
 
 
+def _reach(tensor):
+    """How many elements lie from a tensor's first to its last."""
+    return 1 + sum((n - 1) * s for n, s in zip(tensor.shape, tensor.stride(), strict=True))
+
+
+def _rebuilder(value):
+    """A function from what a replay passes for `value` to what the interpreter takes."""
+    if isinstance(value, tuple):
+        items = list(map(_rebuilder, value))
+        return lambda given: tuple(item(each) for item, each in zip(items, given, strict=True))
+    if not torch.is_tensor(value):
+        return lambda given: given
+    if not value.numel():
+        return lambda given: value
+    memory = ctypes.c_char * (_reach(value) * value.element_size())
+    dtype, layout = value.dtype, (value.shape, value.stride())
+    return lambda at: torch.frombuffer(memory.from_address(at), dtype=dtype).as_strided(*layout)
+
+
+def _compiled_stand_in(self, *args, **kwargs):
+    """Launches, and returns what takes addresses as a compiled kernel does, so replays run too."""
+    _strict_launch(self, *args, **kwargs)
+    rebuild = _rebuilder(args)
+
+    def run(*given):
+        with _gpu_launch._INTERPRETER_LOCK:
+            assert given[:3] == (*self.grid, 1, 1)[:3]
+            _strict_launch(self, *rebuild(given[9:]), **kwargs)
+
+    return SimpleNamespace(run=run, function=None, packed_metadata=None)
+
+
 def _strict_launch(self, *args, **kwargs):
     _extents.clear()
     _patched_scopes.clear()
     for tensor in _tensors((*args, *kwargs.values())):
-        reach = 1 + sum((n - 1) * s for n, s in zip(tensor.shape, tensor.stride(), strict=True))
-        _extents.append((tensor.data_ptr(), tensor.data_ptr() + reach * tensor.element_size()))
+        start = tensor.data_ptr()
+        _extents.append((start, start + _reach(tensor) * tensor.element_size()))
     # A GPU overflows and makes NaN without a word.
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         return _launch(self, *args, **kwargs)
@@ -90,9 +125,12 @@ def _patch_language_once(function):
 # These checks triple the cost of integer arithmetic, and the interpreter never acts on them.
 _builder = interpreter.interpreter_builder
 _builder.options = replace(_builder.options, sanitize_overflow=False)
-interpreter.GridExecutor.__call__ = _strict_launch
+interpreter.GridExecutor.__call__ = _compiled_stand_in
 interpreter._patch_lang = _patch_language_once
 interpreter._patch_lang_tensor = _patch_tensor_for_range
 _Builder.cast_impl = _cast_like_a_gpu
 _Builder.create_masked_load = _strict_load
 _Builder.create_masked_store = _strict_store
+
+_gpu_launch = import_module("channelkan_fast.kernels.gpu.launch")
+import_module("channelkan_fast.kernels.gpu.replay")._current_stream = lambda device: None

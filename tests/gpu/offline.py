@@ -3,7 +3,6 @@
 import re
 import subprocess
 import tempfile
-from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -13,9 +12,10 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
+from tests.gpu import sass
+
 # The most shared memory that one block may use, in KiB, by compute capability.
 SHARED_KIB = {80: 163, 89: 99, 90: 227, 100: 227, 120: 99}
-_OPCODE = re.compile(r"^\s+/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\w+\s+)?([A-Z][\w.]*)", re.MULTILINE)
 
 
 @dataclass
@@ -28,8 +28,8 @@ class Binary:
     ptx: str
     cubin: bytes
 
-    def opcodes(self):
-        return Counter(_OPCODE.findall(_cuobjdump(self.cubin, "-sass")))
+    def code(self):
+        return sass.instructions(_cuobjdump(self.cubin, "-sass"))
 
 
 def _cuobjdump(cubin, flag):
@@ -54,7 +54,7 @@ def _describe(kernel):
 
 @contextmanager
 def compiling_for(capability):
-    """Yields a list that gains a `Binary` at each launch. Nothing runs, so outputs are garbage."""
+    """Yields a list that gains each `Binary` that is launched. Nothing runs: outputs are garbage."""
     binaries, run = [], JITFunction.run
     driver = SimpleNamespace(
         get_current_device=lambda: f"sm_{capability}",  # Triton keeps a cache for each device
@@ -64,7 +64,9 @@ def compiling_for(capability):
 
     def compile_instead(function, *args, grid, warmup, **options):
         assert all(size <= 65_535 for size in grid[1:])
-        binaries.append(_describe(run(function, *args, grid=grid, warmup=True, **options)))
+        kernel = run(function, *args, grid=grid, warmup=True, **options)
+        if all(binary.cubin != kernel.asm["cubin"] for binary in binaries):
+            binaries.append(_describe(kernel))
 
     with (
         mock.patch.object(triton.runtime.driver, "_active", driver),

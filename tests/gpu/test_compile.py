@@ -7,6 +7,7 @@ import torch
 
 from channelkan_fast import Config, Predictor, ops
 from channelkan_fast.verification import random_model
+from tests.gpu import sass
 from tests.support.cases import Target, branch_call, kan_call, linear_call, spectral_call
 
 offline = pytest.importorskip("tests.gpu.offline")
@@ -14,9 +15,13 @@ pytestmark = pytest.mark.compile
 
 CHIPS = sorted(offline.SHARED_KIB)
 PRESETS = ["array", "paper"]
-WITHOUT_PRODUCTS = re.compile(r"_kan|_sum|_pack|_row_norms")
+ABLATIONS = [{part: False} for part in ("multi_scale", "cnn_kan", "dual_domain", "kan")]
+ABLATIONS.append({"cnn_per_step": True})
+WITHOUT_PRODUCTS = re.compile(r"_kan|_sum|_pack|_row_norms|_hartley")
 # These fill whole 64-row tiles, and so must reach each generation's fastest instruction.
-WHOLE_TILES = re.compile(r"_branch|_network|_dense_fusion|_linear|_dft|_spectral|_conv_layer")
+WHOLE_TILES = re.compile(
+    r"_branch|_network|_dense_fusion|_linear|_\w+_taps|_dual|_spectral|_conv_layer"
+)
 FASTEST_PRODUCT = {90: "wgmma.mma_async", 100: "tcgen05.mma"}
 
 
@@ -47,6 +52,9 @@ def compiled(chip, run, may_spill=False):
             ),
             "uses atomics": not re.search(r"\b(atom|red)\.(?!shared)", binary.ptx),
         }
+        if chip == 90:
+            checks["reads an unwritten register"] = not sass.unwritten_reads(binary.code())
+            checks["doesn't await its inputs"] = "griddepcontrol.wait" in binary.ptx
         faults += [f"{binary.name} {fault}" for fault, passed in checks.items() if not passed]
     assert not faults, "; ".join(faults)
     return [binary.name for binary in binaries]
@@ -79,6 +87,29 @@ def test_training(chip, preset):
     history = history_for(model.config, 2, 32)
     names = compiled(chip, lambda: model(history).abs().sum().backward())
     assert {"_branch_kernel", "_branch_backward_kernel"} <= set(names)
+
+
+@pytest.mark.parametrize("change", ABLATIONS, ids=str)
+@pytest.mark.parametrize("preset", PRESETS)
+def test_ablations_on_hopper(preset, change):
+    model = random_model(Config.preset(preset, **change), "triton")
+
+    def run():
+        predict(model.config)
+        model(history_for(model.config, 2, 32)).abs().sum().backward()
+
+    assert compiled(90, run)
+
+
+def test_the_scan_finds_a_register_that_one_path_leaves_unwritten():
+    lines = ["UMOV UR4, 0x1", "@P0 BRA 0x30", "R2UR UR5, R2", "UIADD3 UR6, UR4, UR5, URZ", "EXIT"]
+
+    def faults(lines):
+        listing = "".join(f"  /*{16 * i:04x}*/  {line} ;\n" for i, line in enumerate(lines))
+        return [fault.opcode for fault in sass.unwritten_reads(sass.instructions(listing))]
+
+    assert faults(lines) == ["UIADD3"]
+    assert faults([lines[0], "NOP", *lines[2:]]) == []
 
 
 @pytest.mark.parametrize("chip", CHIPS)

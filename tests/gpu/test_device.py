@@ -1,5 +1,6 @@
 """What only a GPU can run: graphs, streams, CuPy, a second device and very large batches."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -8,7 +9,6 @@ import pytest
 import torch
 
 from channelkan_fast import Config, Predictor, ops, reference
-from channelkan_fast.engines.graphs import MOST_GRAPHS
 from channelkan_fast.graphed_step import WARM_UP_STEPS, GraphedStep
 from channelkan_fast.training import Recipe
 from channelkan_fast.training.processes import Processes
@@ -59,16 +59,26 @@ def test_a_replay_is_right_and_leaves_earlier_results_alone(model, predictor):
     with torch.inference_mode():
         futures = [predictor(inputs[0])]
     futures += map(predictor, inputs[1:])
-    assert len(predictor._engine._graphs) == 1
     for history, future in zip(inputs, futures, strict=True):
         assert model_error(model, history, future) <= MODEL_TOLERANCE
 
 
-def test_the_graphs_are_bounded(model, predictor):
-    for users in range(1, MOST_GRAPHS + 4):
-        history = histories(users)
-        assert model_error(model, history[-1], predictor(history)[-1]) <= MODEL_TOLERANCE
-    assert len(predictor._engine._graphs) == MOST_GRAPHS
+def test_another_thread_may_draw_numbers_and_synchronise_meanwhile(model, predictor):
+    """A hidden graph capture would make either of those raise."""
+    inputs, done = [histories(users) for users in range(1, 40)], threading.Event()
+
+    def disturb():
+        while not done.is_set():
+            torch.randn(8, device="cuda")
+            torch.cuda.synchronize()
+
+    with ThreadPoolExecutor(1) as pool:
+        disturbing = pool.submit(disturb)
+        futures = [(predictor(history), predictor(history)) for history in inputs]
+        done.set()
+        disturbing.result()
+    assert all(torch.equal(*pair) for pair in futures)
+    assert model_error(model, inputs[-1][-1], futures[-1][1][-1]) <= MODEL_TOLERANCE
 
 
 @pytest.mark.parametrize("users", [1, 40])

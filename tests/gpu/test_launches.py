@@ -57,7 +57,6 @@ def test_a_preset_takes_four_launches_and_no_torch_work(preset, links, precision
         "__getitem__",
         lambda kernel, grid: lambda *args, **options: launches.append(kernel.__name__),
     )
-    monkeypatch.setattr("channelkan_fast.engines.triton.MOST_GRAPHED_COLUMNS", 0)
     predictor = predictor_for(ChannelKAN(Config.preset(preset)), precision)
     history = torch.zeros(links // 32, 32, 16, 48, dtype=torch.complex64, device=DEVICE)
     launches.clear()
@@ -110,7 +109,7 @@ def test_weight_gradients_are_summed_over_shares_and_repeat(make):
 def test_a_forecast_program_serves_several_users(monkeypatch):
     from channelkan_fast.kernels.gpu.ar_forecast import forecast_taps
 
-    monkeypatch.setitem(forecast_taps.__globals__, "FULL_GRID", 1)
+    monkeypatch.setitem(forecast_taps.__globals__, "_MOST_SCRATCH", 2 * 5**2)
     config, history = Config(5, 2, 5), torch.randn(3, 35, 5, 5, dtype=torch.complex64)
     future = Predictor("ar", DEVICE, backend="triton", config=config)(history)
     expected = Predictor("ar", backend="reference", config=config)(history.cdouble())
