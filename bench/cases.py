@@ -13,6 +13,7 @@ from torch import Tensor
 
 import channelkan_fast as ck
 from channelkan_fast import portable, reference
+from channelkan_fast.real_spectral import SpectralTopk
 from channelkan_fast.verification import (
     MODEL_TOLERANCE,
     OP_TOLERANCE,
@@ -260,7 +261,7 @@ def spectral_topk(config: ck.Config, links: int, setting: Setting, backward: boo
     inputs = [torch.randn(links, 2, steps, config.subcarriers) for _ in range(INPUTS)]
     while (ties := near_ties(inputs[0], keep)).any():  # the checked input has no near-ties
         inputs[0] = torch.where(ties.unsqueeze(-2), torch.randn_like(inputs[0]), inputs[0])
-    module = portable.SpectralTopk(steps, keep).to(setting.device)
+    module = SpectralTopk(steps, keep).to(setting.device)
     return _op(
         lambda x, mix: ck.ops.spectral_topk(x, mix, keep),
         lambda x, mix: module(x, module.fold(mix)),

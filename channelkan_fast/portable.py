@@ -6,7 +6,6 @@ imaginary ones. That is also `[2T, K]` with no copy, so the weights are reordere
 """
 
 import math
-from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 
 from .config import Config, forecast_order
 from .model import Branch, ChannelKAN
+from .real_spectral import SpectralTopk
 from .reference import LINK_HEADROOM, RIDGE_PER_ANTENNA
 
 
@@ -48,43 +48,6 @@ class MatrixDft(nn.Module):
         x = (self.first @ rows.reshape(-1, 2 * outer, inner)).view(-1, 2, outer, inner)
         x = x.permute(2, 0, 1, 3).reshape(outer, -1, 2 * inner) @ self.second
         return x.permute(1, 2, 0).reshape(rows.shape)
-
-
-class SpectralTopk(nn.Module):
-    """`ops.spectral_topk`, with the inverse DFT folded into `mix` beforehand."""
-
-    analysis: Tensor
-    synthesis: Tensor
-    tie_bias: Tensor
-
-    def __init__(self, steps: int, keep: Sequence[int]) -> None:
-        super().__init__()
-        self.bins = bins = steps // 2 + 1
-        self.cuts = [count for count in keep if count < bins]
-        self.masked = [q for q, count in enumerate(keep) if count < bins]
-        self.whole = [q for q, count in enumerate(keep) if count >= bins]
-        spectrum = torch.fft.rfft(torch.eye(steps, dtype=torch.float64), dim=0)
-        units = torch.eye(bins, dtype=torch.float64)
-        inverse = torch.fft.irfft(torch.cat([units, 1j * units], 1), n=steps, dim=0)
-        self.register_buffer("analysis", torch.cat([spectrum.real, spectrum.imag]).float())
-        self.register_buffer("synthesis", inverse.float())
-        # A lower bin counts as stronger even at a difference of 0.
-        self.register_buffer("tie_bias", -1e-37 * torch.ones(bins, bins).triu(1).unsqueeze(-1))
-
-    def fold(self, mix: Tensor) -> Tensor:
-        """One matrix for the masked spectra, then for `x` itself if some scale keeps every bin."""
-        parts = [mix[q] @ self.synthesis for q in self.masked]
-        return torch.cat(parts + ([mix[self.whole].sum(0)] if self.whole else []), dim=1)
-
-    def forward(self, x: Tensor, folded: Tensor) -> Tensor:
-        parts = []
-        if self.cuts:
-            spectrum = (self.analysis @ x).unflatten(-2, (2, self.bins))
-            re, im = spectrum.detach().split(1, dim=-3)
-            power = re * re + im * im
-            rank = (power.transpose(-3, -2) - power > self.tie_bias).float().sum(-3, keepdim=True)
-            parts = [(spectrum * (rank < cut).float()).flatten(-3, -2) for cut in self.cuts]
-        return folded @ torch.cat(parts + ([x] if self.whole else []), dim=-2)
 
 
 def chebyshev_kan(x: Tensor, coeffs: Tensor) -> Tensor:
@@ -222,7 +185,7 @@ class PortableChannelKAN(nn.Module):
             domains = [history.transpose(-1, -2).flatten(-2)]
             domains.append(self.to_delay(domains[0]))
             if config.prior:
-                taps = _forecast_taps(domains[1].detach(), config.horizon)
+                taps = _forecast_taps(domains[1], config.horizon)
                 forecasts = [self.to_frequency(taps), taps]
                 domains = [
                     torch.cat([known[:, :, config.horizon :], forecast], dim=2)

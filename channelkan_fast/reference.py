@@ -138,7 +138,7 @@ def ar_forecast(history: Tensor, horizon: int) -> Tensor:
     """
     antennas, steps = history.shape[-3:-1]
     order = forecast_order(steps, horizon)
-    user, scale = normalise(history.detach(), axes=3)
+    user, scale = normalise(history, axes=3)
     taps = dft(user, inverse=True).movedim(-1, -3)  # [..., K, A, T]
     covariance = taps.mH @ taps
     covariance = covariance + covariance.flip(-2, -1).conj()  # forward-backward averaging

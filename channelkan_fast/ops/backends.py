@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -78,6 +79,13 @@ def kernels(backend: str) -> Any:
     return import_module(f"channelkan_fast.kernels.{_LAUNCHERS[backend]}")
 
 
+def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
+    """A context in which work on `tensor`'s device keeps its dtypes."""
+    if tensor.is_meta:  # it has no autocast, and torch refuses to turn that off
+        return nullcontext()
+    return torch.autocast(tensor.device.type, enabled=False)
+
+
 def run_reference(function: Callable[..., Tensor], x: Tensor, *arguments: Any) -> Tensor:
     """Runs a reference function as the kernels run: in fp32 or better, returning `x`'s dtype."""
     dtype = torch.promote_types(x.dtype, torch.float32)
@@ -87,5 +95,5 @@ def run_reference(function: Callable[..., Tensor], x: Tensor, *arguments: Any) -
             return [widen(item) for item in value]
         return value.to(dtype) if isinstance(value, Tensor) else value
 
-    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+    with without_autocast(x):
         return function(widen(x), *widen(arguments)).to(x.dtype)

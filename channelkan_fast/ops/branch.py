@@ -11,8 +11,23 @@ from ..errors import InputError
 from .backends import choose, run_reference
 from .registry import empty_like, register
 from .spectral_topk import checked_scales
+from .transforms import gradients
 
 _WEIGHTS = "Tensor? mix, int[] keep, Tensor[] weights, Tensor[] biases, Tensor? coeffs"
+
+
+def _features(x: Tensor, *weights: Any) -> Tensor:
+    return run_reference(reference.branch, x, *weights)
+
+
+def _plain(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+    *weights, _ = arguments
+    return _features(x, *weights), x.new_empty((x.shape[0], 0), dtype=torch.float32)
+
+
+def _plain_backward(grad: Tensor, x: Tensor, saved: Tensor, *arguments: Any) -> list[Tensor]:
+    *weights, input_grad = arguments
+    return gradients(_features, grad, x, *weights)[0 if input_grad else 1 :]
 
 
 def _fake(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
@@ -33,8 +48,10 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
     ctx.set_materialize_grads(False)
 
 
-def _backward(ctx: Any, grad: Tensor, _: None) -> tuple[Any, ...]:
+def _backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Any, ...]:
     x, saved, mix, coeffs, *convs = ctx.saved_tensors
+    if grad is None:  # `_save` has turned off autograd's zeros, to spare those of `saved`
+        grad = torch.zeros_like(x)
     layers, input_grad = len(convs) // 2, ctx.needs_input_grad[0]
     arguments = (mix, ctx.keep, convs[:layers], convs[layers:], coeffs, input_grad, ctx.backend)
     grads = iter(_fused_backward(grad, x, saved, *arguments))
@@ -54,14 +71,17 @@ def _backward(ctx: Any, grad: Tensor, _: None) -> tuple[Any, ...]:
 _fused_backward = register(
     f"branch_backward(Tensor grad, Tensor x, Tensor saved, {_WEIGHTS}, bool input_grad, "
     "str backend) -> Tensor[]",
+    _plain_backward,
     _fake_backward,
 )
 # Returns the features and, if training, each convolution's output in the back end's own layout.
 _fused = register(
     f"branch(Tensor x, {_WEIGHTS}, bool training, str backend) -> (Tensor, Tensor)",
+    _plain,
     _fake,
     _save,
     _backward,
+    backward_serves=lambda arguments: arguments[-2],  # training
 )
 
 
@@ -105,7 +125,5 @@ def branch(
         limits.check_terms(coeffs.shape[0])
     tensors = [tensor for tensor in (x, mix, coeffs, *weights, *biases) if tensor is not None]
     backend = choose(backend, *tensors)
-    if backend == "reference":
-        return run_reference(reference.branch, x, mix, keep, weights, biases, coeffs)
     training = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     return _fused(x, mix, keep, list(weights), list(biases), coeffs, training, backend)[0]

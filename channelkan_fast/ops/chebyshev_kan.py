@@ -1,5 +1,7 @@
 """The element-wise Chebyshev KAN."""
 
+from functools import partial
+
 from torch import Tensor
 
 from .. import limits, reference
@@ -7,7 +9,7 @@ from ..errors import InputError
 from .backends import choose, run_reference
 from .registry import register_layer
 
-_fused = register_layer("chebyshev_kan")
+_fused = register_layer("chebyshev_kan", partial(run_reference, reference.chebyshev_kan))
 
 
 def chebyshev_kan(x: Tensor, coeffs: Tensor, *, backend: str = "auto") -> Tensor:
@@ -21,7 +23,4 @@ def chebyshev_kan(x: Tensor, coeffs: Tensor, *, backend: str = "auto") -> Tensor
             f"not {tuple(x.shape)} and {tuple(coeffs.shape)}"
         )
     limits.check_terms(coeffs.shape[0])
-    backend = choose(backend, x, coeffs)
-    if backend == "reference":
-        return run_reference(reference.chebyshev_kan, x, coeffs)
-    return _fused(x, coeffs, backend)
+    return _fused(x, coeffs, choose(backend, x, coeffs))

@@ -8,6 +8,15 @@ from .. import limits, reference
 from ..errors import InputError
 from .backends import choose, run_reference
 from .registry import empty_like, register
+from .transforms import gradients
+
+
+def _plain(x: Tensor, coeffs: Tensor) -> Tensor:
+    return run_reference(reference.chebyshev_linear, x, coeffs)
+
+
+def _plain_backward(grad: Tensor, x: Tensor, coeffs: Tensor, input_grad: bool) -> list[Tensor]:
+    return gradients(_plain, grad, x, coeffs)[0 if input_grad else 1 :]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -25,10 +34,12 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 _fused_backward = register(
     "chebyshev_linear_backward(Tensor grad, Tensor x, Tensor coeffs, bool input_grad, str backend)"
     " -> Tensor[]",
+    _plain_backward,
     lambda grad, x, coeffs, input_grad: list(empty_like(x if input_grad else None, coeffs)),
 )
 _fused = register(
     "chebyshev_linear(Tensor x, Tensor coeffs, str backend) -> Tensor",
+    _plain,
     lambda x, coeffs: x.new_empty((*x.shape[:-1], coeffs.shape[1])),
     _save,
     _backward,
@@ -46,7 +57,4 @@ def chebyshev_linear(x: Tensor, coeffs: Tensor, *, backend: str = "auto") -> Ten
             f"not {tuple(x.shape)} and {tuple(coeffs.shape)}"
         )
     limits.check_terms(coeffs.shape[2])
-    backend = choose(backend, x, coeffs)
-    if backend == "reference":
-        return run_reference(reference.chebyshev_linear, x, coeffs)
-    return _fused(x, coeffs, backend)
+    return _fused(x, coeffs, choose(backend, x, coeffs))

@@ -14,7 +14,11 @@ def _fake(pairs: Tensor) -> tuple[Tensor, ...]:
     return pairs.new_empty(rows), pairs.new_empty(rows), pairs.new_empty((links, 1, 1))
 
 
-_fused = register("dual_domain(Tensor pairs, str backend) -> (Tensor, Tensor, Tensor)", _fake)
+_fused = register(
+    "dual_domain(Tensor pairs, str backend) -> (Tensor, Tensor, Tensor)",
+    lambda pairs: reference.dual_domain(torch.view_as_complex(pairs)),
+    _fake,
+)
 
 
 def dual_domain(links: Tensor, *, backend: str = "auto") -> tuple[Tensor, Tensor, Tensor]:
@@ -23,6 +27,6 @@ def dual_domain(links: Tensor, *, backend: str = "auto") -> tuple[Tensor, Tensor
     The step has no weights, so its kernel has no backward pass: an input that needs a gradient
     goes through torch's FFT, as do GPU tensors.
     """
-    if resolve(backend, links.device, links.dtype) != "native" or links.requires_grad:
+    if resolve(backend, links.device, links.dtype) != "native":
         return reference.dual_domain(links)
     return _fused(torch.view_as_real(links.resolve_conj()), "native")

@@ -7,10 +7,20 @@ import torch
 from torch import Tensor
 
 from .. import reference
-from .backends import choose
+from .backends import choose, without_autocast
 from .registry import empty_like, register
+from .transforms import gradients
 
 _ARGUMENTS = "Tensor[] features, Tensor weight, Tensor? bias, Tensor scale, str backend"
+
+
+def _plain(features: list[Tensor], weight: Tensor, bias: Tensor | None, scale: Tensor) -> Tensor:
+    weight = weight.to(scale.dtype)
+    with without_autocast(scale):
+        if bias is None:
+            return torch.view_as_real(reference.tap_fusion(features, weight) * scale)
+        future = reference.dense_fusion(features, weight, bias.to(scale.dtype))
+        return torch.view_as_real(future * scale)
 
 
 def _fake(features: list[Tensor], weight: Tensor, bias: Tensor | None, scale: Tensor) -> Tensor:
@@ -33,9 +43,17 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
 
 _fused_backward = register(
     f"fusion_backward(Tensor grad, {_ARGUMENTS}) -> Tensor[]",
+    lambda *arguments: gradients(_plain, *arguments)[:-1],
     lambda grad, features, weight, bias, scale: list(empty_like(*features, weight, bias)),
 )
-_fused = register(f"fusion({_ARGUMENTS}) -> Tensor", _fake, _save, _backward)
+_fused = register(
+    f"fusion({_ARGUMENTS}) -> Tensor",
+    _plain,
+    _fake,
+    _save,
+    _backward,
+    backward_serves=lambda arguments: not arguments[-2].requires_grad,  # the scale
+)
 
 
 def fusion(
@@ -50,10 +68,5 @@ def fusion(
 
     As in `dual_domain`, a scale that needs a gradient goes through torch, as do GPU tensors.
     """
-    if choose(backend, features[0], weight) == "native" and not scale.requires_grad:
-        return torch.view_as_complex(_fused(list(features), weight, bias, scale, "native"))
-    weight = weight.to(scale.dtype)
-    with torch.autocast(scale.device.type, enabled=False):
-        if bias is None:
-            return reference.tap_fusion(features, weight) * scale
-        return reference.dense_fusion(features, weight, bias.to(scale.dtype)) * scale
+    backend = "native" if choose(backend, features[0], weight) == "native" else "reference"
+    return torch.view_as_complex(_fused(list(features), weight, bias, scale, backend))

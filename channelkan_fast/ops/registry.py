@@ -1,7 +1,7 @@
 """Registers kernel launchers as torch ops in the `channelkan` namespace."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +10,14 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from .backends import kernels
+from .transforms import flatten, gradients, in_forward_mode, is_exporting_onnx, is_transformed
 
 _LIBRARY = torch.library.Library("channelkan", "DEF")
 _PLAIN_TYPES = frozenset({Tensor, Parameter, type(None), bool, int, str, tuple})
 # torch.compile's disk cache holds what it traced from the fake and backward functions, but its key
 # is the forward graph alone. Every traced call names this digest, so an upgrade misses that cache.
-_REVISION = hashlib.sha256(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-).hexdigest()[:16]
+_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(__file__).parents[1] / "reference.py"]
+_REVISION = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:16]
 
 
 def _contiguous(value: Any) -> Any:
@@ -26,36 +26,34 @@ def _contiguous(value: Any) -> Any:
     return value.contiguous().resolve_neg() if isinstance(value, Tensor) else value
 
 
-def _flatten(values: Iterable[Any]) -> list[Any]:
-    flat: list[Any] = []
-    for value in values:
-        flat += value if type(value) is list else (value,)
-    return flat
-
-
-def _is_observed(arguments: list[Any]) -> bool:
-    """Whether a tracer, a transform or a tensor subclass needs to see the call."""
+def _is_observed(flat: list[Any]) -> bool:
+    """Whether a tracer or a tensor subclass needs to see the call."""
     return bool(
         torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
         or torch._C._get_tracing_state()
-        or not _PLAIN_TYPES.issuperset(map(type, arguments))
+        or not _PLAIN_TYPES.issuperset(map(type, flat))
     )
 
 
-def _refuse_double_backward(ctx: Any, *grads: Tensor) -> None:
-    raise RuntimeError("the fused ops have no second derivative: use backend='reference'")
+def _needs_gradient(flat: list[Any]) -> bool:
+    return torch.is_grad_enabled() and torch._C._any_requires_grad(*flat)
 
 
 def register(
     schema: str,
+    plain: Callable[..., Any],
     fake: Callable[..., Any],
     save: Callable[..., None] | None = None,
-    backward: Callable[..., Any] = _refuse_double_backward,
+    backward: Callable[..., Any] | None = None,
+    backward_serves: Callable[[tuple[Any, ...]], bool] | None = None,
 ) -> Callable[..., Any]:
     """Defines an op that calls the launcher of the same name, with contiguous tensors.
 
-    The schema's last argument names the back end; `fake` and the launcher don't receive it.
+    The schema's last argument names the back end; `plain`, `fake` and the launcher don't receive
+    it. `plain` is the op in plain torch. It serves the reference back end, every transform, and a
+    call that needs a gradient where there is no `backward`, or `backward_serves(arguments)` is
+    false. A backward op has no `backward`, so its `plain` gives the higher derivatives.
+
     The function returned skips torch's dispatcher where nothing would notice: its round trips
     through Python cost more than the kernels do on a small batch.
     """
@@ -64,16 +62,20 @@ def register(
     def launch(*arguments: Any, revision: str = "") -> Any:
         return getattr(kernels(arguments[-1]), name)(*map(_contiguous, arguments[:-1]))
 
+    def kernels_serve(arguments: tuple[Any, ...]) -> bool:
+        return backward is not None and (backward_serves is None or backward_serves(arguments))
+
     def setup_context(ctx: Any, inputs: Any, keyword_only_inputs: Any, output: Any) -> None:
-        if save:
-            save(ctx, inputs, output)
+        assert save is not None
+        save(ctx, inputs, output)
 
     schema = schema.replace(") ->", ', *, str revision="") ->')
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     _LIBRARY.impl(name, launch, "CompositeExplicitAutograd")
     op = getattr(torch.ops.channelkan, name).default
     torch.library.register_fake(op, lambda *arguments, **_: fake(*arguments[:-1]), lib=_LIBRARY)
-    torch.library.register_autograd(op, backward, setup_context=setup_context, lib=_LIBRARY)
+    torch.library.register_autograd(op, backward, setup_context=setup_context, lib=_LIBRARY)  # type: ignore[arg-type]
+    _divert_traced_calls(op, plain, kernels_serve)
 
     class Fused(torch.autograd.Function):
         """Takes the flattened arguments, which autograd tracks, then the arguments as given."""
@@ -82,20 +84,49 @@ def register(
         def forward(ctx: Any, *inputs: Any) -> Any:
             output = launch(*inputs[-1])
             setup_context(ctx, inputs[-1], {}, output)
-            return tuple(output) if type(output) is list else output
+            return output
 
         @staticmethod
         def backward(ctx: Any, *grads: Tensor) -> Any:
-            return (*_flatten(backward(ctx, *grads)), None)
+            assert backward is not None
+            return (*flatten(backward(ctx, *grads)), None)
 
     def call(*arguments: Any) -> Any:
-        if torch.compiler.is_compiling() or _is_observed(flat := _flatten(arguments)):
+        if arguments[-1] == "reference":
+            return plain(*arguments[:-1])
+        if torch.compiler.is_compiling():
+            if in_forward_mode():  # the compiler's later stages wouldn't see the tangents
+                return plain(*arguments[:-1])
             return op(*arguments, revision=_REVISION)
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*flat):
-            return Fused.apply(*flat, arguments)
-        return launch(*arguments)
+        if is_transformed(flat := flatten(arguments)):
+            return plain(*arguments[:-1])
+        if _is_observed(flat):
+            if is_exporting_onnx():
+                return plain(*arguments[:-1])
+            return op(*arguments, revision=_REVISION)
+        if not _needs_gradient(flat):
+            return launch(*arguments)
+        return Fused.apply(*flat, arguments) if kernels_serve(arguments) else plain(*arguments[:-1])
 
     return call
+
+
+def _divert_traced_calls(
+    op: Any, plain: Callable[..., Any], kernels_serve: Callable[[tuple[Any, ...]], bool]
+) -> None:
+    """Gives `plain` its calls in the dispatcher too, where a graph that holds `op` makes them."""
+    with_backward = torch.library.get_kernel(op, "AutogradCPU")  # one kernel serves every device
+
+    def autograd(keys: Any, *arguments: Any, **revision: str) -> Any:
+        flat = flatten(arguments)
+        unserved = _needs_gradient(flat) and not kernels_serve(arguments)
+        if unserved or is_transformed(flat) or is_exporting_onnx():
+            return plain(*arguments[:-1])
+        return with_backward.call_boxed(keys, *arguments, **revision)
+
+    for key in ("AutogradCPU", "AutogradCUDA"):
+        _LIBRARY.impl(op, autograd, key, with_keyset=True)
+    _LIBRARY.impl(op, lambda *arguments, **_: plain(*arguments[:-1]), "FuncTorchBatched")
 
 
 def empty_like(*tensors: Tensor | None) -> tuple[Tensor, ...]:
@@ -103,12 +134,15 @@ def empty_like(*tensors: Tensor | None) -> tuple[Tensor, ...]:
     return tuple(tensor.new_empty(tensor.shape) for tensor in tensors if tensor is not None)
 
 
-def register_layer(name: str, options: str = "") -> Callable[..., Tensor]:
+def register_layer(
+    name: str, plain: Callable[..., Tensor], options: str = ""
+) -> Callable[..., Tensor]:
     """Defines `name(x, weight, *options, backend)`, shaped like x; its backward op recomputes."""
     arguments = f"Tensor x, Tensor weight, {options}str backend"
     backward_op = register(
         f"{name}_backward(Tensor grad, {arguments}) -> (Tensor, Tensor)",
-        fake=lambda grad, x, weight, *_: empty_like(x, weight),
+        lambda *arguments: tuple(gradients(plain, *arguments)),
+        lambda grad, x, weight, *_: empty_like(x, weight),
     )
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -119,5 +153,5 @@ def register_layer(name: str, options: str = "") -> Callable[..., Tensor]:
         return backward_op(grad, *ctx.saved_tensors, *ctx.options) + (None,) * len(ctx.options)
 
     return register(
-        f"{name}({arguments}) -> Tensor", lambda x, *_: x.new_empty(x.shape), save, backward
+        f"{name}({arguments}) -> Tensor", plain, lambda x, *_: x.new_empty(x.shape), save, backward
     )

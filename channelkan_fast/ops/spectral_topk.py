@@ -7,10 +7,24 @@ from torch import Tensor
 from .. import limits, reference
 from ..config import checked_keep
 from ..errors import InputError
+from ..real_spectral import SpectralTopk
 from .backends import choose, run_reference
 from .registry import register_layer
+from .transforms import is_exporting_onnx
 
-_fused = register_layer("spectral_topk", options="int[] keep, ")
+
+def _in_real_arithmetic(x: Tensor, mix: Tensor, keep: Sequence[int]) -> Tensor:
+    real = SpectralTopk(int(x.shape[-2]), keep).to(x.device, x.dtype)
+    return real.forward(x, real.fold(mix))
+
+
+def _plain(x: Tensor, mix: Tensor, keep: Sequence[int]) -> Tensor:
+    # ONNX has no complex numbers.
+    function = _in_real_arithmetic if is_exporting_onnx() else reference.spectral_topk
+    return run_reference(function, x, mix, keep)
+
+
+_fused = register_layer("spectral_topk", _plain, options="int[] keep, ")
 
 
 def checked_scales(steps: int, mix: Tensor, keep: Sequence[int]) -> tuple[int, ...]:
@@ -34,7 +48,4 @@ def spectral_topk(x: Tensor, mix: Tensor, keep: Sequence[int], *, backend: str =
     if x.ndim < 2:
         raise InputError(f"x must be [..., T, columns], not {tuple(x.shape)}")
     keep = checked_scales(x.shape[-2], mix, keep)
-    backend = choose(backend, x, mix)
-    if backend == "reference":
-        return run_reference(reference.spectral_topk, x, mix, keep)
-    return _fused(x, mix, keep, backend)
+    return _fused(x, mix, keep, choose(backend, x, mix))

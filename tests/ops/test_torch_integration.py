@@ -110,16 +110,6 @@ def test_weight_gradients_without_an_input_gradient(backend, name):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_double_backward_is_refused(backend, name):
-    call = CALLS[name]()
-    leaves = [t.to(backend.device).requires_grad_() for t in call.tensors]
-    result = call.function(*leaves, backend=backend.backend)
-    (grad,) = torch.autograd.grad(result.sum(), leaves[0], create_graph=True)
-    with pytest.raises(RuntimeError, match="no second derivative"):
-        grad.square().sum().backward()
-
-
-@pytest.mark.parametrize("name", CALLS)
 def test_float64_goes_to_the_reference_unless_a_back_end_is_named(name):
     call = CALLS[name](dtype=torch.float64)
     assert relative_error(call.run(Target("auto", "cpu"))[0], call.expected()[0]) < 1e-14
