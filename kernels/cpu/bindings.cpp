@@ -1,4 +1,6 @@
 // The Python module. Each function checks its arrays, releases the GIL and calls one kernel.
+#include <unistd.h>
+
 #include "arrays.h"
 #include "chebyshev_linear.h"
 #include "engine.h"
@@ -14,10 +16,26 @@ using Pair = std::complex<float>;
 // Python states tighter limits; these keep the kernels' index arithmetic in range.
 constexpr Index kMostSteps = 256, kMostWidth = 1 << 20, kMostThreads = 4096;
 
+// Before 3.14, Python ends a daemon thread that wants the GIL back during shutdown by unwinding its
+// stack. Through pybind11's guard that aborts the process, so the thread waits here for the exit.
+class WithoutGil {
+ public:
+  ~WithoutGil() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      for (;;) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_ = PyEval_SaveThread();
+};
+
 template <class Kernel>
 void run(Index threads, const Kernel& kernel) {
   const int team = bounded(threads, "threads", 1, kMostThreads);
-  py::gil_scoped_release released;
+  const WithoutGil released;
   kernel(team);
 }
 

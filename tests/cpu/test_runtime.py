@@ -2,9 +2,12 @@
 
 import mmap
 import os
+import platform
+import re
 import subprocess
 import sys
 import textwrap
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -59,6 +62,94 @@ def test_forks_keep_working_on_threads_and_the_isa_can_be_named():
         print(same, os.waitpid(child, 0)[1], cpu.isa())
     """
     assert run_python(code, CHANNELKAN_ISA="baseline") == ["True", "0", "baseline"]
+
+
+def test_a_fork_in_the_middle_of_another_threads_step():
+    code = """
+        import os, signal, threading, numpy as np, channelkan_fast as ck
+        stream = np.exp(0.3j * np.arange(18))[:, None, None] * np.ones((4, 48), np.complex64)
+        predictor, inside, forked = ck.Predictor(), threading.Event(), threading.Event()
+        for snapshot in stream[:16]:
+            predictor.step(snapshot)
+
+        slide = predictor._engine.slide
+        def paused(*arguments):
+            del predictor._engine.slide
+            window = slide(*arguments)
+            inside.set(), forked.wait()
+            return window
+        predictor._engine.slide = paused
+        other = threading.Thread(target=predictor.step, args=[stream[16]])
+        other.start(), inside.wait()
+
+        if (child := os.fork()) == 0:  # here, that step was never taken
+            signal.alarm(20)
+            expected = predictor(stream[[*range(1, 16), 17]].swapaxes(0, 1))
+            os._exit(not np.array_equal(predictor.step(stream[17]), expected))
+        forked.set(), other.join()
+        same = np.array_equal(predictor.step(stream[17]), predictor(stream[2:].swapaxes(0, 1)))
+        print(os.waitpid(child, 0)[1], same)
+    """
+    assert run_python(code) == ["0", "True"]
+
+
+def test_the_process_exits_cleanly_while_daemon_threads_predict():
+    code = """
+        import threading, time, numpy as np, channelkan_fast as ck
+        predictor, history = ck.Predictor(), np.ones((4, 32, 16, 48), np.complex64)
+        started = threading.Barrier(3)
+        def predict():
+            started.wait()
+            while True:
+                predictor(history)
+        for _ in range(2):
+            threading.Thread(target=predict, daemon=True).start()
+        started.wait()
+        time.sleep(0.05)
+
+        class Lingers:  # holds the shutdown open until the threads have asked for the GIL
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+        time.lingers = Lingers()
+        print("exiting")
+    """
+    assert run_python(code, OMP_NUM_THREADS="2") == ["exiting"]
+
+
+def cpu_flags():
+    return set(Path("/proc/cpuinfo").read_text().split())
+
+
+@pytest.mark.skipif(
+    not {"avx512f", "avx512dq", "avx512bw", "avx512vl"} <= cpu_flags(), reason="needs AVX-512"
+)
+def test_a_cpu_without_bf16_gets_avx512_in_fp32():
+    """Clears the bf16 bit in each module's record of the CPU, which is how a Skylake looks."""
+    code = """
+        import ctypes, subprocess, numpy as np, channelkan_fast as ck
+        from channelkan_fast.kernels import cpu
+        from channelkan_fast.kernels.cpu import _avx512, _baseline
+        for module in (_avx512, _baseline):
+            lines = subprocess.check_output(["nm", "--defined-only", module.__file__], text=True)
+            offsets = {name: int(at, 16) for at, _, name in map(str.split, lines.splitlines())}
+            entry = "PyInit_" + module.__name__.rpartition(".")[2]
+            loaded = ctypes.cast(ctypes.CDLL(module.__file__)[entry], ctypes.c_void_p).value
+            features = loaded - offsets[entry] + offsets["__cpu_features2"]
+            ctypes.c_uint32.from_address(features).value &= ~(1 << 4)
+        history = np.random.default_rng(0).normal(size=(8, 16, 96)).view(complex)
+        fp32, bf16 = (ck.Predictor(precision=name)(history) for name in ("fp32", "bf16"))
+        print(cpu.isa(), cpu.native().has_bf16_products(), np.array_equal(fp32, bf16))
+    """
+    assert run_python(code, CHANNELKAN_ISA="") == ["avx512", "False", "True"]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs the avx512 module")
+def test_only_the_bf16_product_holds_bf16_instructions():
+    module = find_spec("channelkan_fast.kernels.cpu._avx512").origin
+    listing = subprocess.check_output(["objdump", "-dC", "--no-show-raw-insn", module], text=True)
+    users = [code for code in listing.split("\n\n") if re.search(r"\tv\w*bf16", code)]
+    assert users
+    assert all("Bf16Pairs" in code.partition("\n")[0] for code in users)
 
 
 def test_numpy_predictions_need_no_torch_and_a_later_torch_shares_their_pool():
