@@ -7,6 +7,7 @@ The widths are part of the checkpoint format: a network with other widths needs 
 
 from collections.abc import Iterable
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +19,10 @@ from .shapes import check_history
 
 
 class Baseline(nn.Module):
-    """Predicts complex `[..., A, P, K]` from `[..., A, T, K]`. Only the config's sizes matter."""
+    """Predicts complex `[..., A, P, K]` from `[..., A, T, K]`. Only the config's sizes matter.
+
+    Each baseline's `factory` is `device` and `dtype`, as torch's layers take them.
+    """
 
     architecture: str
 
@@ -39,9 +43,9 @@ class Baseline(nn.Module):
 class Network(Baseline):
     """Has what ChannelKAN has too: the scaling, and a linear map over time that starts at zero."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, **factory: Any) -> None:
         super().__init__(config)
-        self.head = nn.Parameter(torch.zeros(2 * config.horizon, 2 * config.history))
+        self.head = nn.Parameter(torch.zeros(2 * config.horizon, 2 * config.history, **factory))
 
     def predict_links(self, links: Tensor) -> Tensor:
         links, scale = normalise(links, axes=2)
@@ -55,11 +59,11 @@ class Network(Baseline):
 class SequenceNetwork(Network):
     """Reads a link as T tokens of 2K values, and adds a correction to the linear map's output."""
 
-    def __init__(self, config: Config, summary_width: int) -> None:
-        super().__init__(config)
+    def __init__(self, config: Config, summary_width: int, **factory: Any) -> None:
+        super().__init__(config, **factory)
         outputs = 2 * config.horizon * config.subcarriers
         checked_size("the number of output weights", outputs * summary_width, MAX_PARAMETERS)
-        self.readout = nn.Parameter(torch.zeros(summary_width, outputs))
+        self.readout = nn.Parameter(torch.zeros(summary_width, outputs, **factory))
 
     def predict_rows(self, rows: Tensor) -> Tensor:
         tokens = rows.unflatten(1, (2, -1)).transpose(1, 2).flatten(2)
@@ -76,9 +80,11 @@ class Recurrent(SequenceNetwork):
     width: int
     layers = 1
 
-    def __init__(self, config: Config) -> None:
-        super().__init__(config, self.width)
-        self.body = self.cell(2 * config.subcarriers, self.width, self.layers, batch_first=True)
+    def __init__(self, config: Config, **factory: Any) -> None:
+        super().__init__(config, self.width, **factory)
+        self.body = self.cell(
+            2 * config.subcarriers, self.width, self.layers, batch_first=True, **factory
+        )
 
     def summarise(self, tokens: Tensor) -> Tensor:
         return self.body(tokens)[0][:, -1]
@@ -100,15 +106,23 @@ class Transformer(SequenceNetwork):
     architecture, width, heads, layers = "transformer", 112, 4, 2
     tokens_read = 4
 
-    def __init__(self, config: Config) -> None:
-        super().__init__(config, self.width * min(self.tokens_read, config.history))
-        self.embed = nn.Linear(2 * config.subcarriers, self.width)
-        self.positions = nn.Parameter(torch.empty(config.history, self.width).uniform_(-0.5, 0.5))
+    def __init__(self, config: Config, **factory: Any) -> None:
+        super().__init__(config, self.width * min(self.tokens_read, config.history), **factory)
+        self.embed = nn.Linear(2 * config.subcarriers, self.width, **factory)
+        self.positions = nn.Parameter(
+            torch.empty(config.history, self.width, **factory).uniform_(-0.5, 0.5)
+        )
         self.body = nn.Sequential()
         for _ in range(self.layers):
             self.body.append(
                 nn.TransformerEncoderLayer(
-                    self.width, self.heads, 2 * self.width, 0.0, batch_first=True, norm_first=True
+                    self.width,
+                    self.heads,
+                    2 * self.width,
+                    0.0,
+                    batch_first=True,
+                    norm_first=True,
+                    **factory,
                 )
             )
 
@@ -121,12 +135,12 @@ class CNN(Network):
 
     architecture, widths = "cnn", (96, 96, 96)
 
-    def __init__(self, config: Config) -> None:
-        super().__init__(config)
+    def __init__(self, config: Config, **factory: Any) -> None:
+        super().__init__(config, **factory)
         rows = 2 * config.history
         layers: list[nn.Module] = []
         for inputs, outputs in pairwise((rows, *self.widths, rows)):
-            layers += [nn.Conv1d(inputs, outputs, kernel_size=3, padding=1), nn.ReLU()]
+            layers += [nn.Conv1d(inputs, outputs, kernel_size=3, padding=1, **factory), nn.ReLU()]
         self.body = nn.Sequential(*layers[:-1])
 
     def predict_rows(self, rows: Tensor) -> Tensor:
@@ -138,10 +152,10 @@ class Wiener(Baseline):
 
     architecture = "wiener"
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, **factory: Any) -> None:
         super().__init__(config)
         shape = (config.subcarriers, config.history, config.horizon, 2)
-        self.filters = nn.Parameter(torch.zeros(shape))
+        self.filters = nn.Parameter(torch.zeros(shape, **factory))
 
     def predict_links(self, links: Tensor) -> Tensor:
         return dft((_taps(links) @ torch.view_as_complex(self.filters)).movedim(0, -1))

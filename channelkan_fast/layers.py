@@ -4,24 +4,30 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.types import Device
 
 from . import limits, ops
 from .config import checked_keep
+from .errors import InputError
 from .ops.backends import checked_backend
 
 
-def identity_series(shape: Sequence[int], degree: int) -> nn.Parameter:
-    """Coefficients `[degree + 1, *shape]` with which `chebyshev_kan` is tanh."""
-    coeffs = torch.zeros(limits.checked_size("degree", degree, limits.MAX_DEGREE) + 1, *shape)
-    coeffs[1] = 1
-    return nn.Parameter(coeffs)
+def empty_weight(shape: Sequence[int], device: Device, dtype: torch.dtype | None) -> nn.Parameter:
+    if dtype is not None and not dtype.is_floating_point:
+        raise InputError(f"the weights are real: dtype must be a floating-point type, not {dtype}")
+    return nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
 
 
-def identity_mix(steps: int, scales: int) -> nn.Parameter:
-    """A `mix` with which `spectral_topk` passes its last scale alone."""
-    mix = torch.zeros(scales, limits.checked_size("steps", steps, limits.MAX_HISTORY), steps)
-    mix[-1] = torch.eye(steps)
-    return nn.Parameter(mix)
+@torch.no_grad()
+def start_as_tanh(coeffs: Tensor) -> None:
+    """Sets the coefficients `[degree + 1, *shape]` with which `chebyshev_kan` is tanh."""
+    coeffs.zero_()[1].fill_(1)
+
+
+@torch.no_grad()
+def start_as_last_scale(mix: Tensor) -> None:
+    """Sets the `mix` with which `spectral_topk` passes its last scale alone."""
+    mix.zero_()[-1].diagonal().fill_(1)
 
 
 class ChebyKANLinear(nn.Module):
@@ -35,16 +41,26 @@ class ChebyKANLinear(nn.Module):
     """
 
     def __init__(
-        self, in_features: int, out_features: int, degree: int, backend: str = "auto"
+        self,
+        in_features: int,
+        out_features: int,
+        degree: int,
+        backend: str = "auto",
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         self.in_features = limits.checked_size("in_features", in_features, limits.MAX_PARAMETERS)
         self.out_features = limits.checked_size("out_features", out_features, limits.MAX_PARAMETERS)
         self.degree = limits.checked_size("degree", degree, limits.MAX_DEGREE, least=0)
         self.backend = checked_backend(backend)
-        self.cheby_coeffs = nn.Parameter(torch.empty(in_features, out_features, degree + 1))
-        nn.init.normal_(self.cheby_coeffs, std=1 / (in_features * (degree + 1)))
+        self.cheby_coeffs = empty_weight((in_features, out_features, degree + 1), device, dtype)
+        self.reset_parameters()
         self.register_load_state_dict_pre_hook(_drop_degree_buffer)
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.cheby_coeffs, std=1 / (self.in_features * (self.degree + 1)))
 
     def forward(self, x: Tensor) -> Tensor:
         return ops.chebyshev_linear(x, self.cheby_coeffs, backend=self.backend)
@@ -65,10 +81,24 @@ class ChebyKAN(nn.Module):
     torch.Size([5, 4, 6])
     """
 
-    def __init__(self, shape: int | Sequence[int], degree: int, backend: str = "auto") -> None:
+    def __init__(
+        self,
+        shape: int | Sequence[int],
+        degree: int,
+        backend: str = "auto",
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         super().__init__()
-        self.coeffs = identity_series((shape,) if isinstance(shape, int) else shape, degree)
+        terms = limits.checked_size("degree", degree, limits.MAX_DEGREE) + 1
+        sizes = (shape,) if isinstance(shape, int) else shape
+        self.coeffs = empty_weight((terms, *sizes), device, dtype)
         self.backend = checked_backend(backend)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        start_as_tanh(self.coeffs)
 
     def forward(self, x: Tensor) -> Tensor:
         return ops.chebyshev_kan(x, self.coeffs, backend=self.backend)
@@ -81,11 +111,24 @@ class SpectralTopK(nn.Module):
     torch.Size([5, 16, 48])
     """
 
-    def __init__(self, steps: int, keep: Sequence[int], backend: str = "auto") -> None:
+    def __init__(
+        self,
+        steps: int,
+        keep: Sequence[int],
+        backend: str = "auto",
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         super().__init__()
         self.keep = checked_keep(keep)
-        self.mix = identity_mix(steps, len(self.keep))
+        steps = limits.checked_size("steps", steps, limits.MAX_HISTORY)
+        self.mix = empty_weight((len(self.keep), steps, steps), device, dtype)
         self.backend = checked_backend(backend)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        start_as_last_scale(self.mix)
 
     def forward(self, x: Tensor) -> Tensor:
         return ops.spectral_topk(x, self.mix, self.keep, backend=self.backend)

@@ -4,12 +4,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.types import Device
 
-from . import checkpoint, ops
+from . import checkpoint, ops, stock
 from .config import Config
 from .errors import InputError
-from .layers import identity_mix, identity_series
-from .ops.backends import checked_backend
+from .layers import empty_weight, start_as_last_scale, start_as_tanh
+from .ops.backends import checked_backend, without_autocast
 from .paths import PathLike
 from .shapes import check_history
 
@@ -17,19 +18,30 @@ from .shapes import check_history
 class Branch(nn.Module):
     """Multi-scale enhancement, CNN and Chebyshev KAN on one domain's rows `[N, 2T, K]`."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(
+        self, config: Config, *, device: Device = None, dtype: torch.dtype | None = None
+    ) -> None:
         super().__init__()
         self.config = config
-        self.mix = identity_mix(config.history, len(config.keep)) if config.multi_scale else None
+        shapes = config.weight_shapes
+        self.mix, self.coeffs = (
+            empty_weight(shapes[name], device, dtype) if name in shapes else None
+            for name in ("frequency.mix", "frequency.coeffs")
+        )
         self.convs = nn.ModuleList(
-            nn.Conv1d(inputs, outputs, kernel_size=3, padding=1)
+            nn.Conv1d(inputs, outputs, kernel_size=3, padding=1, device=device, dtype=dtype)
             for inputs, outputs in config.conv_widths
         )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Leaves the convolutions' weights to their own `reset_parameters`."""
+        if self.mix is not None:
+            start_as_last_scale(self.mix)
+        if self.coeffs is not None:
+            start_as_tanh(self.coeffs)
         for _, bias in self.layers():
             nn.init.zeros_(bias)
-        shape = (2 * config.history, config.subcarriers)
-        has_kan = config.cnn_kan and config.kan
-        self.coeffs = identity_series(shape, config.degree) if has_kan else None
 
     def layers(self) -> list[tuple[Tensor, Tensor]]:
         """Each convolution's weight and bias."""
@@ -37,34 +49,48 @@ class Branch(nn.Module):
         return [(conv.weight, conv.bias) for conv in convs]
 
     def forward(self, rows: Tensor, backend: str) -> Tensor:
-        keep, layers = self.config.keep, self.layers()
-        weights, biases = [weight for weight, _ in layers], [bias for _, bias in layers]
-        if self.config.cnn_kan and not self.config.cnn_per_step:
-            return ops.branch(rows, self.mix, keep, weights, biases, self.coeffs, backend=backend)
+        config, mix, coeffs = self.config, self.mix, self.coeffs
+        in_one_op = config.cnn_kan and not config.cnn_per_step
+        if in_one_op and (fusable := stock.fusable_convolutions(self.convs)):
+            return ops.branch(rows, mix, config.keep, *fusable, coeffs, backend=backend)
 
         parts = rows.unflatten(1, (2, -1))
-        if self.mix is not None:
-            parts = ops.spectral_topk(parts, self.mix, keep, backend=backend)
-        if self.config.cnn_kan:
+        if mix is not None:
+            parts = ops.spectral_topk(parts, mix, config.keep, backend=backend)
+        if config.cnn_kan and config.cnn_per_step:
             steps = parts.transpose(1, 2)
-            mixed = ops.branch(
-                steps.flatten(0, 1), None, (), weights, biases, None, backend=backend
-            )
-            parts = mixed.view(steps.shape).transpose(1, 2)
+            parts = self._cnn(steps.flatten(0, 1), backend).view(steps.shape).transpose(1, 2)
         rows = parts.flatten(1, 2)
-        if self.coeffs is not None:
-            rows = ops.chebyshev_kan(rows, self.coeffs, backend=backend)
-        return rows
+        if in_one_op:
+            rows = self._cnn(rows, backend)
+        return rows if coeffs is None else ops.chebyshev_kan(rows, coeffs, backend=backend)
+
+    def _cnn(self, rows: Tensor, backend: str) -> Tensor:
+        """Fused if it can be, and else through each convolution's own hooks and `forward`."""
+        if fusable := stock.fusable_convolutions(self.convs):
+            return ops.branch(rows, None, (), *fusable, None, backend=backend)
+        hidden = rows.to(next(self.convs.parameters(), rows).dtype)
+        with without_autocast(rows):
+            for layer, conv in enumerate(self.convs):
+                hidden = conv(hidden.relu() if layer else hidden)
+        return rows + hidden.to(rows.dtype)
 
 
 class Fusion(nn.Module):
     """Maps the branches' features to the complex future `[N, P, K]`."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(
+        self, config: Config, *, device: Device = None, dtype: torch.dtype | None = None
+    ) -> None:
         super().__init__()
         shape = config.fusion_shape
-        self.weight = nn.Parameter(torch.zeros(shape))
-        self.bias = nn.Parameter(torch.zeros(shape[0])) if config.fusion == "dense" else None
+        self.weight = empty_weight(shape, device, dtype)
+        self.bias = empty_weight(shape[:1], device, dtype) if config.fusion == "dense" else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for weight in self.parameters():
+            nn.init.zeros_(weight)
 
     def forward(self, features: list[Tensor], scale: Tensor, backend: str) -> Tensor:
         return ops.fusion(features, self.weight, self.bias, scale, backend=backend)
@@ -82,13 +108,27 @@ class ChannelKAN(nn.Module):
 
     architecture = checkpoint.CHANNELKAN
 
-    def __init__(self, config: Config | None = None, backend: str = "auto") -> None:
+    def __init__(
+        self,
+        config: Config | None = None,
+        backend: str = "auto",
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         super().__init__()
         self.config = config = config or Config()
         self.backend = checked_backend(backend)
-        self.frequency = Branch(config)
-        self.delay = Branch(config) if config.dual_domain else None
-        self.fusion = Fusion(config)
+        self.frequency = Branch(config, device=device, dtype=dtype)
+        self.delay = Branch(config, device=device, dtype=dtype) if config.dual_domain else None
+        self.fusion = Fusion(config, device=device, dtype=dtype)
+
+    def reset_parameters(self) -> None:
+        """Draws the start values again, as a model needs after `to_empty`."""
+        for kind in (nn.Conv1d, Branch, Fusion):
+            for module in self.modules():
+                if isinstance(module, kind):
+                    module.reset_parameters()
 
     def forward(self, history: Tensor) -> Tensor:
         config, backend = self.config, self.backend
@@ -109,9 +149,35 @@ class ChannelKAN(nn.Module):
         future: Tensor = self.fusion(features, scale, self.backend)
         return future.view(window.shape[:-2] + future.shape[1:])
 
+    def stock_weights(self) -> dict[str, Tensor]:
+        """A checkpoint's weights, with which a plain `ChannelKAN` computes what this one does.
+
+        Pruning and parametrisations are folded in. A model that no such weights describe, such as
+        one with hooks, more weights or a `forward` of its own, raises `stock.Customised`.
+        """
+        config, layers = self.config, len(self.config.conv_widths)
+        parts: dict[str, type[nn.Module] | None] = {"": ChannelKAN, "delay": None, "fusion": Fusion}
+        for domain in config.domains:
+            parts |= {domain: Branch, f"{domain}.convs.{layers}": None}
+            parts |= {f"{domain}.convs.{layer}": nn.Conv1d for layer in range(layers)}
+        return stock.stock_weights(self, config, parts)
+
     def save(self, path: PathLike) -> None:
-        """Writes the config and the weights to one safetensors file, atomically."""
-        checkpoint.write(path, self.architecture, self.config, self.state_dict())
+        """Writes the config and the weights to one safetensors file, atomically.
+
+        It refuses a model that wouldn't load back as the same function.
+        """
+        try:
+            weights = self.stock_weights()
+        except stock.Customised as error:
+            raise InputError(
+                f"a checkpoint holds only a config and its weights, and {error}: "
+                "undo that change, or save the model's state_dict() with torch.save"
+            ) from error
+        for name, weight in weights.items():
+            if not weight.isfinite().all():
+                raise InputError(f"{name} holds NaN or Inf in fp32, so the file wouldn't load")
+        checkpoint.write(path, self.architecture, self.config, weights)
 
     @classmethod
     def load(cls, path: PathLike, backend: str = "auto") -> "ChannelKAN":

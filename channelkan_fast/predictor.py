@@ -4,7 +4,6 @@ On the CPU, with NumPy arrays, it never imports torch, which would take seconds.
 """
 
 import os
-import threading
 from typing import TYPE_CHECKING, Any
 
 from .checkpoint import SHIPPED_MODEL, Checkpoint, read
@@ -14,6 +13,7 @@ from .engines.native import NativeEngine
 from .errors import BackendError, InputError
 from .paths import PathLike
 from .shapes import check_history, check_snapshot
+from .stream import Stream
 
 if TYPE_CHECKING:
     import torch
@@ -40,33 +40,39 @@ def _make_plan(
         return Plan(stored.config, stored.weights, precision)
 
     from .model import ChannelKAN
+    from .stock import Customised, inference_copy
 
     if not isinstance(model, ChannelKAN):
         raise InputError(f"model must be a ChannelKAN or a path, not {type(model).__name__}")
-    state = model.state_dict()
-    weights = {name: state[name].float().contiguous().numpy(force=True) for name in state}
-    return Plan(model.config, weights, precision)
+    try:
+        weights = model.stock_weights()
+    except Customised:
+        return Plan(model.config, None, precision, inference_copy(model))
+    return Plan(model.config, {name: weights[name].numpy() for name in weights}, precision)
 
 
 def _make_engine(plan: Plan, device: "str | torch.device", backend: str) -> Engine:
-    if device == "cpu" and backend in ("auto", "native"):
+    if device == "cpu" and backend in ("auto", "native") and plan.module is None:
         return NativeEngine(plan)
 
     import torch
 
+    from .engines.module import ModuleEngine
     from .engines.ops import OpsEngine
     from .ops.backends import checked_device, resolve
 
     device = checked_device(device)
     backend = resolve(backend, device, torch.float32)
+    if backend == "reference" and plan.precision != "fp32":
+        raise BackendError(f"the reference back end has no {plan.precision} precision")
+    if plan.module is not None:
+        return ModuleEngine(plan, device, backend)
     if backend == "native":
         return NativeEngine(plan)
     if backend == "triton":
         from .engines.triton import TritonEngine
 
         return TritonEngine(plan, device)
-    if plan.precision != "fp32":
-        raise BackendError(f"the reference back end has no {plan.precision} precision")
     return OpsEngine(plan, device, backend)
 
 
@@ -76,6 +82,9 @@ class Predictor:
     `model` is a `ChannelKAN` (its weights are copied), a checkpoint's path, `uma-array` (the
     shipped weights) or `ar` (the forecast alone, with the sizes in `config`). NumPy, torch or CuPy
     arrays go in, and the same kind comes out. Several threads may call one predictor at once.
+
+    The fused engines take a model that its config and weights describe, as `save` does. Any other
+    runs through a copy of itself, with its own `forward` and hooks, in fp32.
 
     >>> import numpy as np
     >>> Predictor("ar")(np.ones((32, 16, 48), np.complex64)).shape
@@ -91,37 +100,34 @@ class Predictor:
         *,
         config: Config | None = None,
     ) -> None:
-        plan = _make_plan(model, config, precision)
+        self._start(_make_plan(model, config, precision), device, backend)
+
+    def _start(self, plan: Plan, device: "str | torch.device", backend: str) -> None:
         self.config = plan.config
+        self._recipe = (plan, device, backend)
         self._engine = _make_engine(plan, device, backend)
-        self._stream_lock = threading.Lock()
-        self._window: Any = None
-        self._snapshots = 0
-        self._snapshot_shape: tuple[int, ...] = ()
+        self._stream = Stream(self._engine, plan.config.history)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An engine belongs to one process, so a copy makes its own and takes the stream again."""
+        return vars(self) | {"_engine": None, "_stream": self._stream.snapshots()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start(*self._recipe)
+        for snapshot in state["_stream"]:
+            self._stream.step(snapshot, predict=False)
 
     def __call__(self, history: Any) -> Any:
-        check_history(history, self.config.history, self.config.subcarriers)
-        engine = self._engine
+        config, engine = self.config, self._engine
+        check_history(history, config.history, config.subcarriers)
         return engine.hand_back(engine.predict(engine.adopt(history)), history)
 
     def step(self, snapshot: Any) -> Any | None:
         """Takes the next snapshot `[..., A, K]`. Returns None until T are in, then a prediction."""
         check_snapshot(snapshot, self.config.subcarriers)
-        engine = self._engine
-        with self._stream_lock:
-            if self._snapshots and snapshot.shape != self._snapshot_shape:
-                raise InputError(
-                    f"the snapshot has the shape {tuple(snapshot.shape)}, but the stream began "
-                    f"with {tuple(self._snapshot_shape)}: call reset() to start another"
-                )
-            self._window = engine.slide(self._window, engine.adopt(snapshot))
-            self._snapshot_shape = snapshot.shape
-            self._snapshots += 1
-            if self._snapshots < self.config.history:
-                return None
-            return engine.hand_back(engine.predict(self._window), snapshot)
+        return self._stream.step(snapshot)
 
     def reset(self) -> None:
         """Forgets the snapshots that `step` has taken."""
-        with self._stream_lock:
-            self._window, self._snapshots = None, 0
+        self._stream.reset()

@@ -1,19 +1,26 @@
-"""Checks on the channel arrays that users pass in: NumPy, torch or CuPy."""
+"""Checks on the channel arrays that users pass in: NumPy, torch or CuPy.
+
+They run on every prediction, so the messages are left to a slower path.
+"""
 
 from typing import Any
 
-from . import limits
 from .errors import InputError
+from .limits import MAX_ANTENNAS, MAX_HISTORY, MAX_SUBCARRIERS
 
 
-def _check(name: str, array: Any, axes: dict[str, tuple[int | None, int]]) -> None:
-    """`axes` maps each trailing axis to its required size (None for any) and its limit."""
+def _complex_shape(name: str, array: Any) -> Any:
     dtype = getattr(array, "dtype", None)
     if dtype is None:
         raise InputError(f"the {name} must be an array or a tensor, not {type(array).__name__}")
-    if not (dtype.is_complex if hasattr(dtype, "is_complex") else dtype.kind == "c"):
+    if not (getattr(dtype, "is_complex", False) or getattr(dtype, "kind", "") == "c"):
         raise InputError(f"the {name} must be complex, not {dtype}")
-    shape = array.shape
+    return array.shape
+
+
+def _check_axes(name: str, shape: Any, axes: dict[str, tuple[int | None, int]]) -> None:
+    """`axes` maps each axis after the antennas to its required size (None for any) and limit."""
+    axes = {"antennas": (None, MAX_ANTENNAS), **axes}
     if len(shape) < len(axes):
         raise InputError(f"the {name} must be [..., {', '.join(axes)}], not {tuple(shape)}")
     for size, (axis, (required, most)) in zip(shape[-len(axes) :], axes.items(), strict=True):
@@ -27,18 +34,18 @@ def _check(name: str, array: Any, axes: dict[str, tuple[int | None, int]]) -> No
 
 def check_history(history: Any, steps: int | None = None, subcarriers: int | None = None) -> None:
     """Raises unless `history` is complex `[..., A, steps, subcarriers]`; None allows any size."""
-    axes = {
-        "antennas": (None, limits.MAX_ANTENNAS),
-        "time steps": (steps, limits.MAX_HISTORY),
-        "subcarriers": (subcarriers, limits.MAX_SUBCARRIERS),
-    }
-    _check("history", history, axes)
+    shape = _complex_shape("history", history)
+    fits = len(shape) >= 3 and shape[-1] == subcarriers and shape[-2] == steps
+    if not (fits and 1 <= shape[-3] <= MAX_ANTENNAS):
+        axes = {
+            "time steps": (steps, MAX_HISTORY),
+            "subcarriers": (subcarriers, MAX_SUBCARRIERS),
+        }
+        _check_axes("history", shape, axes)
 
 
 def check_snapshot(snapshot: Any, subcarriers: int) -> None:
     """Raises unless `snapshot` is complex `[..., A, subcarriers]`."""
-    axes = {
-        "antennas": (None, limits.MAX_ANTENNAS),
-        "subcarriers": (subcarriers, limits.MAX_SUBCARRIERS),
-    }
-    _check("snapshot", snapshot, axes)
+    shape = _complex_shape("snapshot", snapshot)
+    if not (len(shape) >= 2 and shape[-1] == subcarriers and 1 <= shape[-2] <= MAX_ANTENNAS):
+        _check_axes("snapshot", shape, {"subcarriers": (subcarriers, MAX_SUBCARRIERS)})

@@ -1,3 +1,5 @@
+import copy
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -165,6 +167,36 @@ def test_from_several_threads():
     expected = list(map(predictor, histories))
     with ThreadPoolExecutor(4) as pool:
         assert all(map(torch.equal, pool.map(predictor, histories), expected))
+
+
+def assert_copies_carry_on(predictor, taken, dtype=torch.complex64):
+    config = predictor.config
+    stream = fading_channel(1, 2, taken + config.history, config.subcarriers).to(dtype).unbind(2)
+    for snapshot in stream[:taken]:
+        predictor.step(snapshot)
+    copies = [pickle.loads(pickle.dumps(predictor)), copy.deepcopy(predictor), copy.copy(predictor)]
+    for snapshot in stream[taken : max(taken + 1, config.history)]:
+        expected = predictor.step(snapshot)
+        for twin in copies:
+            torch.testing.assert_close(twin.step(snapshot), expected, rtol=0, atol=0)
+    assert expected is not None
+
+
+@pytest.mark.parametrize("taken", [0, 2, 8])
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+@pytest.mark.parametrize("which", ["native", "reference"])
+def test_a_copy_has_its_own_stream_from_where_it_was(which, dtype, taken):
+    model = random_model(CONFIGS["dense-prior"])
+    predictor = Predictor(model, backend=which)
+    torch.nn.init.zeros_(model.fusion.weight)  # a copy must not go back to the model
+    assert_copies_carry_on(predictor, taken, dtype)
+
+
+def test_a_copy_on_each_back_end(backend):
+    config = Config(history=9, horizon=2, subcarriers=14)
+    assert_copies_carry_on(
+        Predictor("ar", backend.device, backend=backend.backend, config=config), 3
+    )
 
 
 def test_from_a_path(tmp_path):

@@ -2,20 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from ..config import Config
 
+if TYPE_CHECKING:
+    from ..model import ChannelKAN
+
 
 @dataclass(frozen=True)
 class Plan:
-    """What an engine runs. `weights` is fp32, by a `state_dict`'s names; None for `ar` alone."""
+    """What an engine runs. `weights` is fp32, by a `state_dict`'s names; None for `ar` alone.
+
+    A customised model has no such weights either: `module` is a copy of it, for `ModuleEngine`.
+    """
 
     config: Config
     weights: dict[str, np.ndarray] | None
     precision: str
+    module: "ChannelKAN | None" = None
 
 
 def split_branches(config: Config, weights: Mapping[str, Any]) -> list[tuple[Any, ...]]:

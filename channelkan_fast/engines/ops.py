@@ -1,7 +1,9 @@
 """The engine that runs the model op by op, for the reference back end."""
 
+import sys
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,13 +17,14 @@ class OpsEngine:
         self.config, self.device, self.backend = plan.config, device, backend
         self.model: ChannelKAN | None = None
         if plan.weights is not None:
-            with torch.device("meta"):
-                self.model = ChannelKAN(plan.config, backend)
+            self.model = ChannelKAN(plan.config, backend, device="meta")
             copies = {name: torch.tensor(w, device=device) for name, w in plan.weights.items()}
             self.model.load_state_dict(copies, assign=True)
 
     def adopt(self, array: Any) -> Tensor:
         if not isinstance(array, Tensor):
+            if not isinstance(array, np.ndarray):
+                array = array.get()  # CuPy's, through the host, which orders it with any stream
             array = torch.as_tensor(array.astype(array.dtype.newbyteorder("="), order="C"))
         return array.detach().to(self.device)
 
@@ -40,4 +43,8 @@ class OpsEngine:
     def hand_back(self, future: Tensor, like: Any) -> Any:
         if isinstance(like, Tensor):
             return future.to(like.device, like.dtype)
-        return future.cpu().numpy().astype(like.dtype.type, copy=False)
+        array = future.cpu().numpy().astype(like.dtype.type, copy=False)
+        if isinstance(like, np.ndarray):
+            return array
+        with like.device:
+            return sys.modules["cupy"].asarray(array)
