@@ -12,7 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .config import Config, forecast_order
+from .errors import InputError
 from .model import Branch, ChannelKAN
+from .ops.backends import without_autocast
 from .real_spectral import SpectralTopk
 from .reference import LINK_HEADROOM, RIDGE_PER_ANTENNA
 
@@ -114,6 +116,29 @@ def _by_step(weight: Tensor, dim: int, inner: int = 1) -> Tensor:
     return weight.unflatten(dim, (2, -1, inner)).transpose(dim, dim + 1).flatten(dim, dim + 2)
 
 
+def _from_pairs(pairs: Tensor) -> Tensor:
+    return pairs.transpose(-1, -2).flatten(-2)
+
+
+def _to_pairs(rows: Tensor) -> Tensor:
+    return rows.unflatten(-1, (2, -1)).transpose(-1, -2).contiguous()
+
+
+class PortableForecast(nn.Module):
+    """`ar`, from real `[users, A, T, K, 2]` to `[users, A, P, K, 2]`."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        self.to_delay = MatrixDft(config.subcarriers, inverse=True)
+        self.to_frequency = MatrixDft(config.subcarriers, inverse=False)
+
+    def forward(self, history: Tensor) -> Tensor:
+        with without_autocast(history):
+            taps = _forecast_taps(self.to_delay(_from_pairs(history)), self.config.horizon)
+            return _to_pairs(self.to_frequency(taps))
+
+
 class PortableChannelKAN(nn.Module):
     """Maps real `[users, A, T, K, 2]` to `[users, A, P, K, 2]` as `model` maps complex arrays.
 
@@ -123,6 +148,8 @@ class PortableChannelKAN(nn.Module):
 
     def __init__(self, model: ChannelKAN, frozen: bool = True) -> None:
         super().__init__()
+        if model.stock_weights().keys() != model.state_dict().keys():
+            raise InputError("the portable form takes no pruned or parametrised weights")
         self.config: Config = model.config
         self.to_delay = MatrixDft(self.config.subcarriers, inverse=True)
         self.to_frequency = MatrixDft(self.config.subcarriers, inverse=False)
@@ -165,7 +192,7 @@ class PortableChannelKAN(nn.Module):
     def _branch(self, x: Tensor, weights: dict[str, Tensor], domain: str) -> Tensor:
         config = self.config
         if config.multi_scale:
-            with torch.autocast(x.device.type, enabled=False):
+            with without_autocast(x):
                 x = self.spectral(x, weights[f"{domain}_mix"])
         rows = x.reshape(-1, 2 * config.history, config.subcarriers)
         if config.cnn_kan:
@@ -179,19 +206,29 @@ class PortableChannelKAN(nn.Module):
         return rows
 
     def forward(self, history: Tensor) -> Tensor:
+        return self.network(*self.windows(history))
+
+    def windows(self, history: Tensor) -> tuple[Tensor, ...]:
+        """What the network reads in each domain, `[users, A, T, 2K]`, then any forecast.
+
+        This part needs fp32, whatever the network's precision.
+        """
+        with without_autocast(history):
+            frequency = _from_pairs(history)
+            delay = self.to_delay(frequency)
+            if not self.config.prior:
+                return frequency, delay
+            horizon = self.config.horizon
+            taps = _forecast_taps(delay, horizon)
+            forecast = self.to_frequency(taps)
+            frequency = torch.cat([frequency[:, :, horizon:], forecast], dim=2)
+            return frequency, torch.cat([delay[:, :, horizon:], taps], dim=2), forecast
+
+    def network(self, frequency: Tensor, delay: Tensor, forecast: Tensor | None = None) -> Tensor:
         config = self.config
         weights = self._arrange(self.model) if self.model else dict(self.frozen.named_buffers())
-        with torch.autocast(history.device.type, enabled=False):
-            domains = [history.transpose(-1, -2).flatten(-2)]
-            domains.append(self.to_delay(domains[0]))
-            if config.prior:
-                taps = _forecast_taps(domains[1], config.horizon)
-                forecasts = [self.to_frequency(taps), taps]
-                domains = [
-                    torch.cat([known[:, :, config.horizon :], forecast], dim=2)
-                    for known, forecast in zip(domains, forecasts, strict=True)
-                ]
-            domains = [domain.flatten(0, 1) for domain in domains]
+        domains = frequency.flatten(0, 1), delay.flatten(0, 1)
+        with without_autocast(frequency):
             scale = LINK_HEADROOM * (2 * (domains[0] ** 2).mean((1, 2), keepdim=True)).sqrt()
         shares = []
         for name, domain in zip(config.domains, domains, strict=False):
@@ -209,7 +246,5 @@ class PortableChannelKAN(nn.Module):
         if config.fusion == "dense":
             future = (future + weights["bias"]).view(-1, 2, config.horizon, config.subcarriers)
             future = future.transpose(1, 2).flatten(2)
-        future = (future * scale).unflatten(0, (-1, history.shape[1]))
-        if config.prior:
-            future = future + forecasts[0]
-        return future.unflatten(-1, (2, -1)).transpose(-1, -2).contiguous()
+        future = (future * scale).unflatten(0, (-1, frequency.shape[1]))
+        return _to_pairs(future if forecast is None else future + forecast)

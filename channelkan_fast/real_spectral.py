@@ -37,7 +37,7 @@ class SpectralTopk(nn.Module):
     def forward(self, x: Tensor, folded: Tensor) -> Tensor:
         parts = []
         if self.cuts:
-            spectrum = (self.analysis @ x).unflatten(-2, (2, self.bins))
+            spectrum = (self.analysis @ x).view(*x.shape[:-2], 2, self.bins, x.shape[-1])
             re, im = spectrum.detach().split(1, dim=-3)
             power = re * re + im * im
             rank = (power.transpose(-3, -2) - power > self.tie_bias).float().sum(-3, keepdim=True)

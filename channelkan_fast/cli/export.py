@@ -1,23 +1,37 @@
 """`channelkan export`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
+from ..config import Config
 from ..console import note
+from ..errors import InputError
 from ..paths import check_not_input
 
 
 @click.command()
 @click.option("--out", type=Path, required=True, help="The .onnx file to write.")
-@click.option("--model", default="uma-array", help="A checkpoint, or uma-array.")
-def export(out: Path, model: str) -> None:
+@click.option("--model", default="uma-array", help="A checkpoint, uma-array, ar or hold.")
+@click.option("--history", type=int, help="For ar and hold: snapshots to predict from, else 16.")
+@click.option("--horizon", type=int, help="For ar and hold: snapshots to predict, else 4.")
+@click.option("--subcarriers", type=int, help="For ar and hold: how many, else 48.")
+def export(out: Path, model: str, **options: int | None) -> None:
     """Write a model as ONNX, checked against the reference."""
-    from ..export import export as write_onnx
+    from .. import export as onnx
+    from ..catalog import UNTRAINED
     from ..model import ChannelKAN
 
-    check_not_input(out, Path(model))
-    loaded = ChannelKAN.load(model)
-    error, config = write_onnx(loaded, out), loaded.config
+    sizes: dict[str, Any] = {name: size for name, size in options.items() if size is not None}
+    if model in UNTRAINED:
+        config = Config(**sizes, prior=False)
+        error = onnx.export_untrained(model, config, out)
+    elif sizes:
+        raise InputError(f"--{next(iter(sizes))} is for ar and hold: {model} has its own sizes")
+    else:
+        check_not_input(out, Path(model))
+        loaded = ChannelKAN.load(model)
+        error, config = onnx.export(loaded, out), loaded.config
     shape = f"[users, antennas, {config.history}, {config.subcarriers}, 2]"
     note(f"Wrote {out}, which takes {shape}; its relative error is {error:.1e}")
