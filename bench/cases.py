@@ -51,12 +51,20 @@ class Contest:
     multiply_adds: int = 0  # of the model as written, with direct convolutions
     forwards: dict[str, Callable[[], Any]] = field(default_factory=dict)  # for the saved memory
     peer_tolerance: float = 0
+    wrong: dict[str, str] = field(default_factory=dict)  # the peers that `check` removed, and why
 
     def check(self) -> None:
-        for name in self.runs:
-            allowed = max(self.tolerance, 0 if name.startswith(OURS) else self.peer_tolerance)
-            if (error := self.error(name)) > allowed:
-                raise AssertionError(f"{name} differs from the reference by {error:.1e}")
+        """Raises if one of our results is wrong. A peer that is wrong moves to `wrong`."""
+        errors = {name: self.error(name) for name in self.runs}
+        for name, error in errors.items():
+            ours = name.startswith(OURS)
+            if error > max(self.tolerance, 0 if ours else self.peer_tolerance):
+                fault = f"differs from the reference by {error:.1e}"
+                if ours:
+                    raise AssertionError(f"{name} {fault}")
+                self.wrong[name] = fault
+                del self.runs[name]
+                self.forwards.pop(name, None)
 
 
 def saved_bytes(forward: Callable[[], Any]) -> int:

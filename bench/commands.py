@@ -68,28 +68,35 @@ def _run(line: str, folder: Path) -> float:
     return time.perf_counter() - start
 
 
-def _check_predictions(folder: Path) -> None:
-    """The first users against the float64 reference, on the median link: a near-tie may flip."""
+def _is_right(line: str, folder: Path) -> bool:
+    """Whether any prediction that the command wrote agrees with the float64 reference.
+
+    The first users are compared, on the median link, since a near-tie may flip.
+    """
+    path = folder / line.split()[-1]
+    if path.suffix != ".npy":
+        return True
     history = torch.tensor(open_dataset(folder / "data.h5").read(0, 20)[0], dtype=torch.complex128)
     with torch.no_grad():
         expected = float64_twin(ChannelKAN.load("uma-array"))(history).flatten(-2)
-    for path in folder.glob("*.npy"):
-        difference = torch.from_numpy(np.load(path)[:20]).flatten(-2) - expected
-        error = (difference.norm(dim=-1) / expected.norm(dim=-1)).median().item()
-        if not error <= MODEL_TOLERANCE:
-            sys.exit(f"{path.name} differs from the reference by {error:.1e}")
-        click.echo(f"{path.name} is within {error:.1e} of the reference", err=True)
+    difference = torch.from_numpy(np.load(path)[:20]).flatten(-2) - expected
+    error = (difference.norm(dim=-1) / expected.norm(dim=-1)).median().item()
+    click.echo(f"{path.name} differs from the reference by {error:.1e}", err=True)
+    return error <= MODEL_TOLERANCE
 
 
 def _row(name: str, users: int, folder: Path) -> str:
     line, peers = SIZED[name]
     ours = _seconds(line.format(users=users), folder)
-    theirs = [(_seconds(other.format(users=users), folder), peer) for peer, other in peers.items()]
-    cells = [name, f"{users:,}", f"{ours:.2f}", "", ""]
-    if theirs:
-        seconds, peer = min(theirs)
-        cells[3:] = f"{seconds:.2f}, {peer}", f"{seconds / ours:.1f}x"
-    return f"| {' | '.join(cells)} |"
+    if not _is_right(line, folder):
+        sys.exit(f"{line} gave a wrong prediction")
+    times = {peer: _seconds(other.format(users=users), folder) for peer, other in peers.items()}
+    wrong = [peer for peer, other in peers.items() if not _is_right(other, folder)]
+    notes, speedup = [f"{peer} is wrong" for peer in wrong], ""
+    if right := [(seconds, peer) for peer, seconds in times.items() if peer not in wrong]:
+        seconds, peer = min(right)
+        notes, speedup = [f"{seconds:.2f}, {peer}", *notes], f"{seconds / ours:.1f}x"
+    return f"| {name} | {users:,} | {ours:.2f} | {'; '.join(notes)} | {speedup} |"
 
 
 @click.command(context_settings={"show_default": True})
@@ -107,7 +114,6 @@ def main(sizes: tuple[int, ...]) -> None:
         for size in sizes:
             for name in SIZED:
                 print(_row(name, size, folder), flush=True)
-            _check_predictions(folder)
         others = {line.split()[0]: _seconds(f"{OURS} {line}", folder) for line in UNSIZED}
     print("\n" + "; ".join(f"{name}: {seconds:.1f}" for name, seconds in others.items()))
 

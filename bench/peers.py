@@ -10,7 +10,7 @@ from torch import Tensor
 from channelkan_fast import ChannelKAN, export
 from channelkan_fast.portable import PortableChannelKAN
 
-from .scripts.runtimes import Runtime, in_onnxruntime, in_openvino
+from .scripts.runtimes import Runtime, in_onnxruntime, in_openvino, openvino_stage
 
 NAMES = ("eager", "torch.compile", "onnxruntime", "openvino")
 
@@ -45,6 +45,27 @@ def _on_tensors(runtime: Runtime) -> Runner:
     return lambda pairs: runtime(pairs.numpy())
 
 
+class _Stage(torch.nn.Module):
+    """One method of a module, for the exporter."""
+
+    def __init__(self, module: torch.nn.Module, method: str) -> None:
+        super().__init__()
+        self.module, self.method = module, method
+
+    def forward(self, *tensors: Tensor) -> Any:
+        return getattr(self.module, self.method)(*tensors)
+
+
+def _in_openvino_bf16(portable: PortableChannelKAN, users: int, antennas: int) -> Runtime:
+    """OpenVINO has one precision for a graph, so the forecast gets a graph of its own, in fp32."""
+    config, threads = portable.config, torch.get_num_threads()
+    history = torch.ones(users, antennas, config.history, config.subcarriers, 2)
+    front = export.serialise(_Stage(portable, "windows"), [history])
+    back = export.serialise(_Stage(portable, "network"), portable.windows(history))
+    windows, network = openvino_stage(front, threads, "fp32"), openvino_stage(back, threads, "bf16")
+    return lambda pairs: network(windows([pairs]).to_tuple())[0]
+
+
 def inference_peers(
     model: ChannelKAN,
     users: int,
@@ -71,5 +92,8 @@ def inference_peers(
     if "onnxruntime" in names and device == "cpu" and precision == "fp32":  # it has no CPU bf16
         peers["onnxruntime"] = _on_tensors(in_onnxruntime(graph(), threads))
     if "openvino" in names and device == "cpu":
-        peers["openvino"] = _on_tensors(in_openvino(graph(), threads, precision))
+        if precision == "bf16" and model.config.prior:
+            peers["openvino"] = _on_tensors(_in_openvino_bf16(portable, users, antennas))
+        else:
+            peers["openvino"] = _on_tensors(in_openvino(graph(), threads, precision))
     return peers

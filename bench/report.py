@@ -1,7 +1,7 @@
 """Running contests, and showing their results as a table and a chart."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -16,6 +16,7 @@ class Result:
     timings: dict[str, timing.Timing]
     saved_bytes: dict[str, int]
     gflops: float
+    wrong: dict[str, str] = field(default_factory=dict)  # the peers that weren't timed, and why
 
     def fastest(self, prefix: str = "") -> float | None:
         """The best p50 among the peers whose name starts with `prefix`."""
@@ -48,15 +49,21 @@ def measure(
         for call in range(3):
             run(call)
     timings = timing.race(contest.runs, seconds, setting.device)
-    return Result(name, timings, saved, 2e-6 * contest.multiply_adds / timings[OURS].p50_ms)
+    gflops = 2e-6 * contest.multiply_adds / timings[OURS].p50_ms
+    return Result(name, timings, saved, gflops, contest.wrong)
 
 
 def _ms(value: float | None) -> str:
     return "" if value is None else f"{value:.0f}" if value >= 1000 else f"{value:#.3g}".rstrip(".")
 
 
+def _peer_cell(result: Result, prefix: str) -> str:
+    wrong = any(name.startswith(prefix) for name in result.wrong)
+    return _ms(result.fastest(prefix)) or ("wrong" if wrong else "")
+
+
 def table(results: list[Result], peak_gflops: float | None) -> str:
-    """Markdown, in milliseconds, without the columns that no row fills."""
+    """Markdown, in milliseconds, without the columns that no row fills; then any wrong peers."""
     rows = []
     for result in results:
         ours, numpy = result.timings[OURS], result.timings.get(f"{OURS}, NumPy")
@@ -68,10 +75,10 @@ def table(results: list[Result], peak_gflops: float | None) -> str:
                 "p50": _ms(ours.p50_ms),
                 "p99": _ms(ours.p99_ms),
                 "p50, NumPy": _ms(numpy.p50_ms if numpy else None),
-                "Eager": _ms(result.fastest("eager")),
-                "torch.compile": _ms(result.fastest("torch.compile")),
-                "ONNX Runtime": _ms(result.fastest("onnxruntime")),
-                "OpenVINO": _ms(result.fastest("openvino")),
+                "Eager": _peer_cell(result, "eager"),
+                "torch.compile": _peer_cell(result, "torch.compile"),
+                "ONNX Runtime": _peer_cell(result, "onnxruntime"),
+                "OpenVINO": _peer_cell(result, "openvino"),
                 "Speed-up": f"{result.speedup:.2f}x" if result.speedup else "",
                 "Of peak": f"{share:.0%}" if share else "",
                 "Saved / eager's": f"{result.saved_bytes[OURS] / min(eager):.2f}" if eager else "",
@@ -80,7 +87,13 @@ def table(results: list[Result], peak_gflops: float | None) -> str:
     columns = [column for column in rows[0] if any(row[column] for row in rows)]
     lines = [columns, ["---"] * len(columns), *([row[c] for c in columns] for row in rows)]
     widths = [max(len(line[i]) for line in lines) for i in range(len(columns))]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    text = "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    faults = [
+        f"Left out of {result.name}: {peer} {fault}."
+        for result in results
+        for peer, fault in result.wrong.items()
+    ]
+    return "\n\n".join([text, *faults])
 
 
 def chart(results: list[Result], title: str, path: Path) -> None:

@@ -27,7 +27,10 @@ def _contest(device: str, suite: str, row: str) -> Contest:
 def test_speed(
     benchmark: BenchmarkFixture, device: str, suite: str, row: str, contender: str
 ) -> None:
-    run = _contest(device, suite, row).runs.get(contender)
+    contest = _contest(device, suite, row)
+    if contender in contest.wrong:
+        pytest.xfail(f"{contender} {contest.wrong[contender]}")
+    run = contest.runs.get(contender)
     if run is None:
         pytest.skip(f"{contender} doesn't serve this work")
     calls = itertools.count()

@@ -1,8 +1,10 @@
 """An ONNX graph in ONNX Runtime or OpenVINO, with their telemetry off and without torch."""
 
+import functools
 import os
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +22,12 @@ def in_onnxruntime(graph: bytes, threads: int) -> Runtime:
 
 
 def in_openvino(graph: bytes, threads: int, precision: str = "fp32") -> Runtime:
+    infer = openvino_stage(graph, threads, precision)
+    return lambda pairs: infer([pairs])[0]
+
+
+def openvino_stage(graph: bytes, threads: int, precision: str) -> Callable[[Any], Any]:
+    """From a graph's inputs to its outputs, which the next call overwrites."""
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or the import reports home
     import openvino
 
@@ -30,4 +38,4 @@ def in_openvino(graph: bytes, threads: int, precision: str = "fp32") -> Runtime:
         "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[precision],
     }
     request = core.compile_model(core.read_model(graph), "CPU", settings).create_infer_request()
-    return lambda pairs: request.infer([pairs], share_inputs=True, share_outputs=True)[0]
+    return functools.partial(request.infer, share_inputs=True, share_outputs=True)
