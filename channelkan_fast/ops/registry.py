@@ -21,9 +21,10 @@ _REVISION = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()
 
 
 def _contiguous(value: Any) -> Any:
-    if type(value) is list:
-        return [item.contiguous() if isinstance(item, Tensor) else item for item in value]
-    return value.contiguous().resolve_neg() if isinstance(value, Tensor) else value
+    if not isinstance(value, Tensor):
+        return list(map(_contiguous, value)) if type(value) is list else value
+    # Asking costs less than `resolve_neg`, which goes through the dispatcher.
+    return (value.resolve_neg() if value.is_neg() else value).contiguous()
 
 
 def _is_observed(flat: list[Any]) -> bool:
