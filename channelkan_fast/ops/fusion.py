@@ -14,13 +14,16 @@ from .transforms import gradients
 _ARGUMENTS = "Tensor[] features, Tensor weight, Tensor? bias, Tensor scale, str backend"
 
 
-def _plain(features: list[Tensor], weight: Tensor, bias: Tensor | None, scale: Tensor) -> Tensor:
+def _in_torch(features: list[Tensor], weight: Tensor, bias: Tensor | None, scale: Tensor) -> Tensor:
     weight = weight.to(scale.dtype)
     with without_autocast(scale):
         if bias is None:
-            return torch.view_as_real(reference.tap_fusion(features, weight) * scale)
-        future = reference.dense_fusion(features, weight, bias.to(scale.dtype))
-        return torch.view_as_real(future * scale)
+            return reference.tap_fusion(features, weight) * scale
+        return reference.dense_fusion(features, weight, bias.to(scale.dtype)) * scale
+
+
+def _plain(*arguments: Any) -> Tensor:
+    return torch.view_as_real(_in_torch(*arguments))
 
 
 def _fake(features: list[Tensor], weight: Tensor, bias: Tensor | None, scale: Tensor) -> Tensor:
@@ -68,5 +71,6 @@ def fusion(
 
     As in `dual_domain`, a scale that needs a gradient goes through torch, as do GPU tensors.
     """
-    backend = "native" if choose(backend, features[0], weight) == "native" else "reference"
-    return torch.view_as_complex(_fused(list(features), weight, bias, scale, backend))
+    if choose(backend, features[0], weight) == "native":
+        return torch.view_as_complex(_fused(list(features), weight, bias, scale, "native"))
+    return _in_torch(list(features), weight, bias, scale)
