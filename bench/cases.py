@@ -13,6 +13,7 @@ from torch import Tensor
 
 import channelkan_fast as ck
 from channelkan_fast import portable, reference
+from channelkan_fast.real_spectral import SpectralTopk
 from channelkan_fast.verification import (
     MODEL_TOLERANCE,
     OP_TOLERANCE,
@@ -50,12 +51,20 @@ class Contest:
     multiply_adds: int = 0  # of the model as written, with direct convolutions
     forwards: dict[str, Callable[[], Any]] = field(default_factory=dict)  # for the saved memory
     peer_tolerance: float = 0
+    wrong: dict[str, str] = field(default_factory=dict)  # the peers that `check` removed, and why
 
     def check(self) -> None:
-        for name in self.runs:
-            allowed = max(self.tolerance, 0 if name.startswith(OURS) else self.peer_tolerance)
-            if (error := self.error(name)) > allowed:
-                raise AssertionError(f"{name} differs from the reference by {error:.1e}")
+        """Raises if one of our results is wrong. A peer that is wrong moves to `wrong`."""
+        errors = {name: self.error(name) for name in self.runs}
+        for name, error in errors.items():
+            ours = name.startswith(OURS)
+            if error > max(self.tolerance, 0 if ours else self.peer_tolerance):
+                fault = f"differs from the reference by {error:.1e}"
+                if ours:
+                    raise AssertionError(f"{name} {fault}")
+                self.wrong[name] = fault
+                del self.runs[name]
+                self.forwards.pop(name, None)
 
 
 def saved_bytes(forward: Callable[[], Any]) -> int:
@@ -260,7 +269,7 @@ def spectral_topk(config: ck.Config, links: int, setting: Setting, backward: boo
     inputs = [torch.randn(links, 2, steps, config.subcarriers) for _ in range(INPUTS)]
     while (ties := near_ties(inputs[0], keep)).any():  # the checked input has no near-ties
         inputs[0] = torch.where(ties.unsqueeze(-2), torch.randn_like(inputs[0]), inputs[0])
-    module = portable.SpectralTopk(steps, keep).to(setting.device)
+    module = SpectralTopk(steps, keep).to(setting.device)
     return _op(
         lambda x, mix: ck.ops.spectral_topk(x, mix, keep),
         lambda x, mix: module(x, module.fold(mix)),

@@ -6,14 +6,16 @@ imaginary ones. That is also `[2T, K]` with no copy, so the weights are reordere
 """
 
 import math
-from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .config import Config, forecast_order
+from .errors import InputError
 from .model import Branch, ChannelKAN
+from .ops.backends import without_autocast
+from .real_spectral import SpectralTopk
 from .reference import LINK_HEADROOM, RIDGE_PER_ANTENNA
 
 
@@ -48,43 +50,6 @@ class MatrixDft(nn.Module):
         x = (self.first @ rows.reshape(-1, 2 * outer, inner)).view(-1, 2, outer, inner)
         x = x.permute(2, 0, 1, 3).reshape(outer, -1, 2 * inner) @ self.second
         return x.permute(1, 2, 0).reshape(rows.shape)
-
-
-class SpectralTopk(nn.Module):
-    """`ops.spectral_topk`, with the inverse DFT folded into `mix` beforehand."""
-
-    analysis: Tensor
-    synthesis: Tensor
-    tie_bias: Tensor
-
-    def __init__(self, steps: int, keep: Sequence[int]) -> None:
-        super().__init__()
-        self.bins = bins = steps // 2 + 1
-        self.cuts = [count for count in keep if count < bins]
-        self.masked = [q for q, count in enumerate(keep) if count < bins]
-        self.whole = [q for q, count in enumerate(keep) if count >= bins]
-        spectrum = torch.fft.rfft(torch.eye(steps, dtype=torch.float64), dim=0)
-        units = torch.eye(bins, dtype=torch.float64)
-        inverse = torch.fft.irfft(torch.cat([units, 1j * units], 1), n=steps, dim=0)
-        self.register_buffer("analysis", torch.cat([spectrum.real, spectrum.imag]).float())
-        self.register_buffer("synthesis", inverse.float())
-        # A lower bin counts as stronger even at a difference of 0.
-        self.register_buffer("tie_bias", -1e-37 * torch.ones(bins, bins).triu(1).unsqueeze(-1))
-
-    def fold(self, mix: Tensor) -> Tensor:
-        """One matrix for the masked spectra, then for `x` itself if some scale keeps every bin."""
-        parts = [mix[q] @ self.synthesis for q in self.masked]
-        return torch.cat(parts + ([mix[self.whole].sum(0)] if self.whole else []), dim=1)
-
-    def forward(self, x: Tensor, folded: Tensor) -> Tensor:
-        parts = []
-        if self.cuts:
-            spectrum = (self.analysis @ x).unflatten(-2, (2, self.bins))
-            re, im = spectrum.detach().split(1, dim=-3)
-            power = re * re + im * im
-            rank = (power.transpose(-3, -2) - power > self.tie_bias).float().sum(-3, keepdim=True)
-            parts = [(spectrum * (rank < cut).float()).flatten(-3, -2) for cut in self.cuts]
-        return folded @ torch.cat(parts + ([x] if self.whole else []), dim=-2)
 
 
 def chebyshev_kan(x: Tensor, coeffs: Tensor) -> Tensor:
@@ -151,6 +116,29 @@ def _by_step(weight: Tensor, dim: int, inner: int = 1) -> Tensor:
     return weight.unflatten(dim, (2, -1, inner)).transpose(dim, dim + 1).flatten(dim, dim + 2)
 
 
+def _from_pairs(pairs: Tensor) -> Tensor:
+    return pairs.transpose(-1, -2).flatten(-2)
+
+
+def _to_pairs(rows: Tensor) -> Tensor:
+    return rows.unflatten(-1, (2, -1)).transpose(-1, -2).contiguous()
+
+
+class PortableForecast(nn.Module):
+    """`ar`, from real `[users, A, T, K, 2]` to `[users, A, P, K, 2]`."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        self.to_delay = MatrixDft(config.subcarriers, inverse=True)
+        self.to_frequency = MatrixDft(config.subcarriers, inverse=False)
+
+    def forward(self, history: Tensor) -> Tensor:
+        with without_autocast(history):
+            taps = _forecast_taps(self.to_delay(_from_pairs(history)), self.config.horizon)
+            return _to_pairs(self.to_frequency(taps))
+
+
 class PortableChannelKAN(nn.Module):
     """Maps real `[users, A, T, K, 2]` to `[users, A, P, K, 2]` as `model` maps complex arrays.
 
@@ -160,6 +148,8 @@ class PortableChannelKAN(nn.Module):
 
     def __init__(self, model: ChannelKAN, frozen: bool = True) -> None:
         super().__init__()
+        if model.stock_weights().keys() != model.state_dict().keys():
+            raise InputError("the portable form takes no pruned or parametrised weights")
         self.config: Config = model.config
         self.to_delay = MatrixDft(self.config.subcarriers, inverse=True)
         self.to_frequency = MatrixDft(self.config.subcarriers, inverse=False)
@@ -202,7 +192,7 @@ class PortableChannelKAN(nn.Module):
     def _branch(self, x: Tensor, weights: dict[str, Tensor], domain: str) -> Tensor:
         config = self.config
         if config.multi_scale:
-            with torch.autocast(x.device.type, enabled=False):
+            with without_autocast(x):
                 x = self.spectral(x, weights[f"{domain}_mix"])
         rows = x.reshape(-1, 2 * config.history, config.subcarriers)
         if config.cnn_kan:
@@ -216,19 +206,29 @@ class PortableChannelKAN(nn.Module):
         return rows
 
     def forward(self, history: Tensor) -> Tensor:
+        return self.network(*self.windows(history))
+
+    def windows(self, history: Tensor) -> tuple[Tensor, ...]:
+        """What the network reads in each domain, `[users, A, T, 2K]`, then any forecast.
+
+        This part needs fp32, whatever the network's precision.
+        """
+        with without_autocast(history):
+            frequency = _from_pairs(history)
+            delay = self.to_delay(frequency)
+            if not self.config.prior:
+                return frequency, delay
+            horizon = self.config.horizon
+            taps = _forecast_taps(delay, horizon)
+            forecast = self.to_frequency(taps)
+            frequency = torch.cat([frequency[:, :, horizon:], forecast], dim=2)
+            return frequency, torch.cat([delay[:, :, horizon:], taps], dim=2), forecast
+
+    def network(self, frequency: Tensor, delay: Tensor, forecast: Tensor | None = None) -> Tensor:
         config = self.config
         weights = self._arrange(self.model) if self.model else dict(self.frozen.named_buffers())
-        with torch.autocast(history.device.type, enabled=False):
-            domains = [history.transpose(-1, -2).flatten(-2)]
-            domains.append(self.to_delay(domains[0]))
-            if config.prior:
-                taps = _forecast_taps(domains[1].detach(), config.horizon)
-                forecasts = [self.to_frequency(taps), taps]
-                domains = [
-                    torch.cat([known[:, :, config.horizon :], forecast], dim=2)
-                    for known, forecast in zip(domains, forecasts, strict=True)
-                ]
-            domains = [domain.flatten(0, 1) for domain in domains]
+        domains = frequency.flatten(0, 1), delay.flatten(0, 1)
+        with without_autocast(frequency):
             scale = LINK_HEADROOM * (2 * (domains[0] ** 2).mean((1, 2), keepdim=True)).sqrt()
         shares = []
         for name, domain in zip(config.domains, domains, strict=False):
@@ -246,7 +246,5 @@ class PortableChannelKAN(nn.Module):
         if config.fusion == "dense":
             future = (future + weights["bias"]).view(-1, 2, config.horizon, config.subcarriers)
             future = future.transpose(1, 2).flatten(2)
-        future = (future * scale).unflatten(0, (-1, history.shape[1]))
-        if config.prior:
-            future = future + forecasts[0]
-        return future.unflatten(-1, (2, -1)).transpose(-1, -2).contiguous()
+        future = (future * scale).unflatten(0, (-1, frequency.shape[1]))
+        return _to_pairs(future if forecast is None else future + forecast)

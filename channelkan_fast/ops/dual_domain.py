@@ -14,7 +14,11 @@ def _fake(pairs: Tensor) -> tuple[Tensor, ...]:
     return pairs.new_empty(rows), pairs.new_empty(rows), pairs.new_empty((links, 1, 1))
 
 
-_fused = register("dual_domain(Tensor pairs, str backend) -> (Tensor, Tensor, Tensor)", _fake)
+_fused = register(
+    "dual_domain(Tensor pairs, str backend) -> (Tensor, Tensor, Tensor)",
+    lambda pairs: reference.dual_domain(torch.view_as_complex(pairs)),
+    _fake,
+)
 
 
 def dual_domain(links: Tensor, *, backend: str = "auto") -> tuple[Tensor, Tensor, Tensor]:
@@ -25,6 +29,6 @@ def dual_domain(links: Tensor, *, backend: str = "auto") -> tuple[Tensor, Tensor
     """
     backend = resolve(backend, links.device, links.dtype)
     too_large = backend == "triton" and (links.shape[1] > 32 or links.shape[2] > 512)
-    if backend == "reference" or too_large or links.requires_grad:
+    if backend == "reference" or too_large:
         return reference.dual_domain(links)
     return _fused(torch.view_as_real(links.resolve_conj()), backend)

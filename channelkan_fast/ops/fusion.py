@@ -7,10 +7,23 @@ import torch
 from torch import Tensor
 
 from .. import reference
-from .backends import choose
+from .backends import choose, without_autocast
 from .registry import empty_like, register
+from .transforms import gradients
 
 _ARGUMENTS = "Tensor[] features, Tensor weight, Tensor? bias, Tensor scale, str backend"
+
+
+def _in_torch(features: list[Tensor], weight: Tensor, bias: Tensor | None, scale: Tensor) -> Tensor:
+    weight = weight.to(scale.dtype)
+    with without_autocast(scale):
+        if bias is None:
+            return reference.tap_fusion(features, weight) * scale
+        return reference.dense_fusion(features, weight, bias.to(scale.dtype)) * scale
+
+
+def _plain(*arguments: Any) -> Tensor:
+    return torch.view_as_real(_in_torch(*arguments))
 
 
 def _fake(features: list[Tensor], weight: Tensor, bias: Tensor | None, scale: Tensor) -> Tensor:
@@ -33,9 +46,17 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
 
 _fused_backward = register(
     f"fusion_backward(Tensor grad, {_ARGUMENTS}) -> Tensor[]",
+    lambda *arguments: gradients(_plain, *arguments)[:-1],
     lambda grad, features, weight, bias, scale: list(empty_like(*features, weight, bias)),
 )
-_fused = register(f"fusion({_ARGUMENTS}) -> Tensor", _fake, _save, _backward)
+_fused = register(
+    f"fusion({_ARGUMENTS}) -> Tensor",
+    _plain,
+    _fake,
+    _save,
+    _backward,
+    backward_serves=lambda arguments: not arguments[-2].requires_grad,  # the scale
+)
 
 
 def fusion(
@@ -48,12 +69,8 @@ def fusion(
 ) -> Tensor:
     """Each branch's `[N, 2T, K]` to complex `[N, P, K]`, times `scale`; `tap` if `bias` is None.
 
-    As in `dual_domain`, a scale that needs a gradient goes through torch, as do GPU tensors.
+    A scale that needs a gradient goes through torch, as do GPU tensors.
     """
-    if choose(backend, features[0], weight) == "native" and not scale.requires_grad:
+    if choose(backend, features[0], weight) == "native":
         return torch.view_as_complex(_fused(list(features), weight, bias, scale, "native"))
-    weight = weight.to(scale.dtype)
-    with torch.autocast(scale.device.type, enabled=False):
-        if bias is None:
-            return reference.tap_fusion(features, weight) * scale
-        return reference.dense_fusion(features, weight, bias.to(scale.dtype)) * scale
+    return _in_torch(list(features), weight, bias, scale)
