@@ -34,6 +34,7 @@ def timed(
             "over the fastest peer": result.speedup,
             "over eager": eager and eager / timings[OURS].p50_ms,
         },
+        "wrong": contest.wrong,
         "timings": {name: asdict(timing) for name, timing in timings.items()},
     }
 

@@ -58,6 +58,8 @@ def place(array: Any, device: torch.device) -> Placed:
 
 def hand_back(future: Placed, like: Any) -> Any:
     """Only a result for the host waits for the GPU."""
+    if future.made_on:
+        future.made_on.synchronize()
     if isinstance(like, Tensor):
         tensor = future.tensor
         same = like.dtype is torch.complex64 and like.device == tensor.device

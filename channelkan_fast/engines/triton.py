@@ -74,7 +74,7 @@ class TritonEngine:
         if history.cupy_stream is None:
             return Placed(self._run(history.tensor.contiguous()))
         with history.current():
-            return history._replace(tensor=self._run(history.tensor.contiguous()))
+            return history._replace(tensor=self._run(history.tensor.contiguous()), made_on=None)
 
     def hand_back(self, future: Placed, like: Any) -> Any:
         return placement.hand_back(future, like)
