@@ -54,7 +54,7 @@ def _describe(kernel):
 
 @contextmanager
 def compiling_for(capability):
-    """Yields a list that gains each `Binary` that is launched. Nothing runs: outputs are garbage."""
+    """Yields a list that gains each `Binary` launched. Nothing runs, so outputs are garbage."""
     binaries, run = [], JITFunction.run
     driver = SimpleNamespace(
         get_current_device=lambda: f"sm_{capability}",  # Triton keeps a cache for each device
