@@ -58,7 +58,6 @@ SAVERS = {
     "dict.PT": lambda path: save_pt(path, {"run": [tensor(H).cdouble(), torch.ones(3)], "n": 5}),
     "conjugate.pt": lambda path: save_pt(path, tensor(H.conj()).requires_grad_().conj()),
     "transposed.pt": lambda path: save_pt(path, tensor(H.T).permute(3, 2, 1, 0)),
-    "old.pt": lambda path: save_pt(path, tensor(H), _use_new_zipfile_serialization=False),
 }
 
 
@@ -125,8 +124,18 @@ def test_nothing_is_unpickled(tmp_path):
     assert not witness.exists()
 
 
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_torchs_old_format_is_refused_with_the_way_to_save_it_again(protocol, tmp_path):
+    options = {"_use_new_zipfile_serialization": False, "pickle_protocol": protocol}
+    old = save_pt(tmp_path / "old.pt", tensor(H), **options)
+    with pytest.raises(InputError, match=r"pre-1\.6 format.*torch\.save\(torch\.load"):
+        open_dataset(old)
+    new = save_pt(tmp_path / "new.pt", torch.load(old, weights_only=False))
+    np.testing.assert_array_equal(read_all(open_dataset(new)), H)
+
+
 @pytest.mark.parametrize(
-    "name", ["a.npy", "beside.npz", "v5.mat", "v7.MAT", "v73.mat", "a.h5", "a.pt", "old.pt"]
+    "name", ["a.npy", "beside.npz", "v5.mat", "v7.MAT", "v73.mat", "a.h5", "a.pt"]
 )
 @pytest.mark.parametrize("share", [0.003, 0.1, 0.5])
 def test_a_cut_off_file_is_named(name, share, tmp_path):

@@ -1,7 +1,6 @@
 """PyTorch's files: tensors, alone or in dicts and lists. No other object is ever unpickled."""
 
 import pickle
-import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,18 @@ from ...errors import InputError
 from ..boxes import Box, mapped_pieces
 from ..variable import Variable, plain_chunks
 
+# What a file in the format before the zip archive starts with, after the pickle's own header.
+_OLD_MAGIC = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")
+
 
 def variables(path: Path) -> Iterator[Variable]:
-    # torch maps only its newer format, and only by a name that is valid Unicode.
-    mappable = zipfile.is_zipfile(path) and str(path).isprintable()
+    with path.open("rb") as file:
+        if _OLD_MAGIC in file.read(32):
+            raise InputError(
+                f"{path} is in torch's pre-1.6 format, which can't be loaded safely. If you trust "
+                "it, save it again: torch.save(torch.load(OLD, weights_only=False), NEW)"
+            )
+    mappable = str(path).isprintable()  # torch maps a file only by a name that is valid Unicode
 
     def load() -> dict[str, torch.Tensor]:
         try:
