@@ -5,15 +5,20 @@ products gives the same channel several times sooner.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from sionna.phy import SPEED_OF_LIGHT, config
-from sionna.phy.channel import tr38901
 from torch import Tensor
 
 from .scenario import Scenario
+
+# Importing Sionna reseeds torch's default generators, on the CPU and on every GPU.
+with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+    from sionna.phy import SPEED_OF_LIGHT, config
+    from sionna.phy.channel import tr38901
 
 BASE_STATION = (0, 0, 30)  # metres
 HOTSPOT = (200, 0, 1.5)
@@ -74,8 +79,7 @@ def channels(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The history `[n, A, T, K]` and target `[n, A, P, K]`; the polarisation varies fastest."""
     carrier, element = scenario.carrier_ghz * 1e9, panel(scenario, 1, 1)
-    with torch.random.fork_rng(devices=[]):  # Sionna's seed resets torch's own
-        config.seed = seed
+    with _seeded_sionna(seed):
         cell = tr38901.UMaScenario(
             carrier, "low", user_antenna(scenario), element, "downlink", False, False, device="cpu"
         )
@@ -97,6 +101,18 @@ def channels(
 
     past, future = taps.split([scenario.history, scenario.horizon], dim=-1)
     return response(past, 0), response(future, scenario.subcarriers if scenario.fdd else 0)
+
+
+@contextmanager
+def _seeded_sionna(seed: int) -> Iterator[None]:
+    """Borrows the one generator that Sionna draws rays from. `config.seed` would reset them all."""
+    generator = config.torch_rng("cpu")
+    state = generator.get_state()
+    generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        generator.set_state(state)
 
 
 def _turn(phase: Tensor) -> Tensor:

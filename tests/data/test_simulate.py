@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import h5py
 import numpy as np
@@ -33,14 +35,43 @@ def test_the_default_cell_is_as_hard_as_llm4cps():
     assert_mean_nmse(ar_forecast(torch.tensor(noisy), 4).numpy(), target, 0.018)
 
 
-def test_a_seed_gives_one_data_set_and_leaves_torchs_alone(monkeypatch):
+def test_a_seed_gives_one_data_set(monkeypatch):
     pytest.importorskip("sionna")
     monkeypatch.setattr(simulation, "_BLOCK_SIZE", 30_000)  # two users in a block
-    state = torch.get_rng_state()
     first, again, other = (read_all(simulate(5, SMALL, seed)) for seed in (1, 1, 2))
-    assert torch.equal(torch.get_rng_state(), state)
     np.testing.assert_array_equal(first, again)
     assert len({user.tobytes() for user in [*first, *other]}) == 10
+
+
+# In a new process, since Sionna's import is one of the things that reseed.
+CALLER = """
+import sys, torch
+from channelkan_fast.data.simulate import Scenario, simulate
+
+def draws(between, device=sys.argv[1]):
+    torch.manual_seed(5)
+    between()
+    return torch.rand(3, device=device).tolist()
+
+def sionnas_draws(between, device=sys.argv[1]):
+    from sionna.phy import config
+    config.seed = 5
+    generators = config.torch_rng(device), config.np_rng, config.py_rng
+    first = config.np_rng.random(), config.py_rng.random()
+    between()
+    assert generators == (config.torch_rng(device), config.np_rng, config.py_rng)
+    ours = torch.rand(3, device=device, generator=generators[0]).tolist()
+    return config.seed, first, ours, config.np_rng.random(), config.py_rng.random()
+
+for run in (draws, draws, sionnas_draws):
+    assert run(lambda: simulate(2, Scenario(rows=1, columns=1), seed=1)) == run(lambda: None)
+"""
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def test_the_callers_generators_are_left_alone(device):
+    pytest.importorskip("sionna")
+    subprocess.run([sys.executable, "-c", CALLER, device], check=True)
 
 
 def test_the_command_writes_what_the_function_returns(tmp_path):
