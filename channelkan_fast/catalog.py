@@ -17,17 +17,21 @@ UNTRAINED = ("ar", "hold")
 
 
 class ShapeMismatch(InputError):
-    """A sound model that was made for data of another shape."""
+    """A sound model that was made for data of another shape, or for another band."""
 
 
 @dataclass(frozen=True)
 class Forecaster:
-    """Predicts complex `[N, A, horizon, K]` from the last `history` snapshots of an array."""
+    """Predicts complex `[N, A, horizon, K]` from the last `history` snapshots of an array.
+
+    `other_band` is whether it was trained on targets in another band (FDD), if that is known.
+    """
 
     name: str
     history: int
     horizon: int
     predict: Predict
+    other_band: bool | None = None
 
     def __call__(self, history: Any) -> Any:
         return self.predict(history[..., -self.history :, :])[..., : self.horizon, :]
@@ -68,7 +72,21 @@ def load_predictor(
         predict = _baseline(stored, device, precision)
     horizon = stored.config.horizon if horizon is None else horizon
     _check_fit(model, stored.config, history, horizon, subcarriers)
-    return Forecaster(Path(model).stem, stored.config.history, horizon, predict)
+    return Forecaster(Path(model).stem, stored.config.history, horizon, predict, stored.other_band)
+
+
+def check_band(name: str, trained_on_other: bool | None, targets_in_other: bool) -> None:
+    """Raises if a model is known to predict another band than the one that the targets lie in."""
+    if trained_on_other and not targets_in_other:
+        raise ShapeMismatch(
+            f"{name} was trained on targets in another band (FDD), and these are in the history's "
+            "own: pass --fdd, with the other band's targets"
+        )
+    if targets_in_other and trained_on_other is False:
+        raise ShapeMismatch(
+            f"{name} was trained on targets in the history's own band, and these are in another "
+            "(FDD): train a model on such targets, with `--preset paper`"
+        )
 
 
 def _check_fit(

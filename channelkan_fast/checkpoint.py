@@ -15,6 +15,7 @@ import safetensors
 
 from .config import Config
 from .errors import InputError
+from .kinds import Kind
 from .paths import PathLike, atomic_output, check_file
 
 if TYPE_CHECKING:
@@ -23,16 +24,21 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 CHANNELKAN = "channelkan"
 SHIPPED_MODEL = "uma-array"
+_BANDS = {False: "same", True: "other"}
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A checkpoint's contents, in fp32. `architecture` is `channelkan` or a baseline's name."""
+    """A checkpoint's contents, in fp32. `architecture` is `channelkan` or a baseline's name.
+
+    `other_band` is whether it was trained on targets in another band (FDD); None if it doesn't say.
+    """
 
     path: Path
     architecture: str
     config: Config
     weights: dict[str, np.ndarray]
+    other_band: bool | None = None
 
     def check_shapes(self, wanted: Mapping[str, tuple[int, ...]]) -> None:
         stored = {name: array.shape for name, array in self.weights.items()}
@@ -51,7 +57,7 @@ class Checkpoint:
         return self
 
     def restore(self, module: "nn.Module") -> None:
-        """Gives `module` the weights, or raises if they don't fit it.
+        """Gives `module` the weights and `other_band`, or raises if they don't fit it.
 
         Build the module on the meta device, so that a false config allocates nothing.
         """
@@ -61,13 +67,21 @@ class Checkpoint:
         # A copy is aligned and resizable, as torch's own tensors are.
         tensors = {name: torch.from_numpy(array).clone() for name, array in self.weights.items()}
         module.load_state_dict(tensors, assign=True)
+        vars(module)["other_band"] = self.other_band
 
 
 def write(
-    path: PathLike, architecture: str, config: Config, tensors: Mapping[str, "Tensor"]
+    path: PathLike,
+    architecture: str,
+    config: Config,
+    tensors: Mapping[str, "Tensor"],
+    other_band: bool | None = None,
 ) -> None:
     """Writes a checkpoint, atomically."""
-    write_tensors(path, tensors, architecture=architecture, config=json.dumps(asdict(config)))
+    metadata = {"architecture": architecture, "config": json.dumps(asdict(config))}
+    if other_band is not None:
+        metadata["target_band"] = _BANDS[other_band]
+    write_tensors(path, Kind.CHECKPOINT, tensors, **metadata)
 
 
 def read(path: PathLike) -> Checkpoint:
@@ -79,20 +93,22 @@ def read(path: PathLike) -> Checkpoint:
         metadata = file.metadata()
         config = _parse_config(path, metadata["config"])
         weights = {name: _read_weights(path, file, name) for name in file.keys()}  # noqa: SIM118
-    return Checkpoint(path, metadata["architecture"], config, weights)
+    # A model that corrects the `ar` forecast can only have been trained on the history's band.
+    band = metadata.get("target_band", _BANDS[False] if config.prior else None)
+    other_band = None if band is None else band == _BANDS[True]
+    return Checkpoint(path, metadata["architecture"], config, weights, other_band)
 
 
-def write_tensors(path: PathLike, tensors: Mapping[str, "Tensor"], **metadata: str) -> None:
+def write_tensors(
+    path: PathLike, kind: Kind, tensors: Mapping[str, "Tensor"], **metadata: str
+) -> None:
     """Writes a safetensors file with the format version in its metadata, atomically."""
     from safetensors.torch import save
 
     stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     content = save(stored, {"format_version": str(FORMAT_VERSION), **metadata})
-    try:
-        with atomic_output(path) as scratch:
-            scratch.write_bytes(content)
-    except OSError as error:
-        raise InputError(f"can't write {path}: {error.strerror}") from error
+    with atomic_output(path, kind) as scratch:
+        scratch.write_bytes(content)
 
 
 @contextmanager

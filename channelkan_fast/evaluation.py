@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from . import metrics
-from .catalog import Forecaster
+from .catalog import Forecaster, check_band
 from .data import Dataset
 from .errors import InputError
-from .noise import seeded_generator, white_noise
+from .noise import live_weights, seeded_generator, white_noise
 from .reference import normalise
 
 MOST_SPEED_GROUPS = 13
@@ -74,9 +74,12 @@ def evaluate(
 ) -> list[Result]:
     """Scores each predictor at each SNR, in one pass. A `label` draws a progress bar.
 
-    Noise goes on the history, relative to each user's power. `noisy_targets` puts as much on the
-    targets too, as LLM4CP does. Users whose history or target is all zero are left out.
+    Noise goes on the history, relative to each user's power on the antennas and subcarriers that
+    aren't all zero. `noisy_targets` puts as much on the targets too, as LLM4CP does. Users whose
+    history or target is all zero are left out.
     """
+    for forecaster in forecasters:
+        check_band(forecaster.name, forecaster.other_band, dataset.other_band)
     # One array from the start: small ones kept from each block would pin the freed heap.
     shape = (len(snrs), len(forecasters), len(dataset), 3 + dataset.horizon)
     measured = np.empty(shape, np.float32)
@@ -89,8 +92,8 @@ def evaluate(
         audible[block.start : block.stop] = ((scale > 0) & (target_scale > 0)).flatten().numpy()
         to_target_units = scale / target_scale
         generator = seeded_generator(seed, block.start)
-        noise = white_noise(history.shape, generator) if adds_noise else 0
-        target_noise = white_noise(target.shape, generator) if noisy_targets else 0
+        noise = _noise_for(history, generator) if adds_noise else 0
+        target_noise = _noise_for(target, generator) if noisy_targets else 0
         for i, snr in enumerate(snrs):
             level = 0 if snr is None else 10 ** (-snr / 20)
             seen = history.add(noise, alpha=level)
@@ -120,6 +123,10 @@ def group_speeds(speeds: np.ndarray) -> dict[float, np.ndarray]:
         width = next(decade * factor for factor in (1, 2, 5, 10) if decade * factor >= least)
         speeds = np.round(speeds / width) * width
     return {round(float(speed), 6): speeds == speed for speed in np.unique(speeds)}
+
+
+def _noise_for(channel: Tensor, generator: torch.Generator) -> Tensor:
+    return white_noise(channel.shape, generator).mul_(live_weights(channel))
 
 
 def _measure(prediction: Tensor, target: Tensor) -> np.ndarray:

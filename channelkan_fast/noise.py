@@ -34,6 +34,17 @@ def quick_noise(shape: Sequence[int], generator: torch.Generator) -> Tensor:
     return torch.from_numpy(_gaussian_values().take(picks).reshape(shape))
 
 
+def live_weights(channel: Tensor) -> Tensor:
+    """Spreads unit power over the antennas and subcarriers of `[n, A, T, K]` that aren't all zero.
+
+    The weights are `[n, A, 1, K]`. Padding gets none, and a user without padding gets ones.
+    """
+    live = channel.any(2, keepdim=True)
+    live = (live.any(3, keepdim=True) & live.any(1, keepdim=True)).float()
+    share = live.mean((1, 2, 3), keepdim=True)
+    return live / share.masked_fill(share == 0, 1).sqrt()
+
+
 @functools.cache
 def _gaussian_values() -> np.ndarray:
     values = white_noise([2**16], seeded_generator()).numpy()

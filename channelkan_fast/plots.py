@@ -7,23 +7,25 @@ from pathlib import Path
 
 import matplotlib
 from matplotlib.axes import Axes
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from .console import printable
 from .errors import InputError
 from .evaluation import Result
+from .kinds import Kind
 from .metrics import decibels
 from .paths import atomic_output
 
 Curves = Mapping[str, Mapping[float, float]]
 MARKERS = "osD^vP*Xh<>"
+# Those that Matplotlib draws by itself. PGF would hand the labels to LaTeX.
+FORMATS = (".png", ".svg", ".pdf", ".eps", ".ps", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
 
 
 def check_plot_path(path: Path) -> None:
-    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise InputError(f"can't tell the image format of {path}: end it in .png, .svg or .pdf")
+    if path.suffix.lower() not in FORMATS:
+        raise InputError(f"{path} names no image format to draw: use {', '.join(FORMATS)}")
 
 
 @contextmanager
@@ -33,7 +35,7 @@ def figure_at(path: str | os.PathLike[str], width: float, height: float) -> Iter
     style = matplotlib.rc_context(
         {"text.parse_math": False, "text.usetex": False, "axes.grid": True, "grid.alpha": 0.3}
     )
-    with style, atomic_output(path) as scratch:
+    with style, atomic_output(path, Kind.PLOT) as scratch:
         figure = Figure((width, height), dpi=110, layout="constrained")
         yield figure
         figure.savefig(scratch)

@@ -42,6 +42,15 @@ def test_noise_is_relative_to_each_user_and_on_the_history_alone():
     assert (at_10.nmse, at_20.nmse) == pytest.approx((0.1, 0.01), rel=0.02)
 
 
+@pytest.mark.parametrize("noisy_targets", [False, True])
+def test_padding_changes_neither_the_noise_nor_the_score(noisy_targets):
+    channel = np.zeros((100, 10, 10, 48), np.complex64)
+    channel[:50, :4, :, 8:] = channel[50:, 5:7] = 1
+    data = Dataset.from_arrays(channel[:, :, :8], channel[:, :, 8:])
+    (result,) = evaluate(data, [HOLD], [20], noisy_targets=noisy_targets)
+    assert result.mean.nmse == pytest.approx(0.02 / 1.01 if noisy_targets else 0.01, rel=0.03)
+
+
 def test_noisy_targets_put_a_floor_under_a_perfect_prediction():
     perfect = Forecaster("perfect", 8, 2, lambda history: 0 * history + 1)
     (result,) = evaluate(tones(np.zeros(200)), [perfect], [18], noisy_targets=True)

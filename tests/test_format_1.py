@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -17,10 +16,9 @@ from channelkan_fast.data import open_dataset
 from channelkan_fast.data.simulate import Scenario, simulate
 from channelkan_fast.evaluation import evaluate
 from channelkan_fast.training import Recipe, train
-from tests.data.saving import read_all
+from tests.data.saving import FORMAT_1, read_all
 
-FOLDER = Path(__file__).with_name("format_1")
-DATA, MODEL = FOLDER / "data.h5", FOLDER / "model.safetensors"
+DATA, MODEL = FORMAT_1 / "data.h5", FORMAT_1 / "model.safetensors"
 
 
 def test_a_data_set_opens_whole():
@@ -49,7 +47,7 @@ def test_a_checkpoint_opens_whole_and_scores_as_it_did():
 
 
 def test_an_unfinished_run_resumes_to_that_checkpoint(tmp_path, capsys):
-    shutil.copy(FOLDER / "unfinished.safetensors.resume", tmp_path)
+    shutil.copy(FORMAT_1 / "unfinished.safetensors.resume", tmp_path)
     finished = ChannelKAN.load(MODEL)
     model, splits = build_model("channelkan", finished.config), [open_dataset(DATA).split(0.25, 0)]
     train(model, splits, Recipe(steps=20, batch=4, rate=0.02), tmp_path / "unfinished.safetensors")

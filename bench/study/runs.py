@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from channelkan_fast import checkpoint
 from channelkan_fast.architectures import build_model
 from channelkan_fast.baselines import BASELINES
 from channelkan_fast.catalog import UNTRAINED, Forecaster, load_predictor
@@ -17,7 +18,7 @@ from channelkan_fast.data.simulate import Scenario, simulate_to_file
 from channelkan_fast.errors import InputError
 from channelkan_fast.evaluation import evaluate
 from channelkan_fast.paths import atomic_output
-from channelkan_fast.training import Recipe, train
+from channelkan_fast.training import NothingLearned, Recipe, train
 from channelkan_fast.training.processes import join
 
 from . import plan
@@ -62,8 +63,13 @@ class Study:
             recipe = Recipe.for_model(config, steps=steps, batch=batch, rate=rate, seed=seed)
             model = build_model(kind if kind in BASELINES else "channelkan", config, seed=seed)
             splits = [(self.training, self.validation)]
+            weights = self._weights(run)
             with join(self.device) as processes:
-                outcome = train(model, splits, recipe, self._weights(run), processes=processes)
+                try:
+                    outcome = train(model, splits, recipe, weights, processes=processes)
+                except NothingLearned as failure:  # in a search of rates, that is a result too
+                    outcome = failure.outcome
+                    checkpoint.write(weights, model.architecture, model.config, model.state_dict())
             size = sum(weight.numel() for weight in model.parameters())
             return {"run": run, "recipe": asdict(recipe), "parameters": size, **asdict(outcome)}
 

@@ -9,6 +9,8 @@ from typing import Any
 import click
 
 from ..console import note, printable
+from ..kinds import Kind
+from .outputs import claim_outputs
 from .tables import SCORE_HEADERS, print_table, score_cells
 
 SNR = 18.0
@@ -38,6 +40,8 @@ def demo(out: Path, users: int, steps: int) -> None:
 
     out.mkdir(parents=True, exist_ok=True)
     weights, plot = out / "demo.safetensors", out / "nmse.png"
+    claims = claim_outputs({Kind.CHECKPOINT: weights, Kind.PLOT: plot}, [])
+    click.get_current_context().with_resource(claims)
     config = Config.preset("array")
     sizes = config.history, config.horizon, config.subcarriers
 

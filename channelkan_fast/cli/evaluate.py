@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from .. import checkpoint
-from ..catalog import UNTRAINED, Forecaster, ShapeMismatch, load_predictor
+from ..catalog import UNTRAINED, Forecaster, ShapeMismatch, check_band, load_predictor
 from ..console import note
 from ..data import Dataset, FileOptions, open_dataset
 from ..errors import InputError
-from ..paths import atomic_output, check_not_input
+from ..kinds import Kind
+from ..paths import atomic_output
 from .options import DATA_HELP, backend_option, device_option, file_options, precision_option
+from .outputs import claim_outputs
 from .tables import print_results
 
 if TYPE_CHECKING:
@@ -80,15 +81,7 @@ def evaluate(
     if dataset.other_band:
         note("The targets are in another band: hold and ar predict the history's own band.")
     forecasters = _load(model, dataset, **engine)
-    for output in filter(None, (out, plot)):
-        check_not_input(output, *dataset.paths, *map(Path, trained))
-    if plot:
-        from ..plots import check_plot_path, plot_results
-
-        check_plot_path(plot)
-
-    with ExitStack() as outputs:  # entered first, so that a wrong folder shows at once
-        out, plot = (path and outputs.enter_context(atomic_output(path)) for path in (out, plot))
+    with claim_outputs({Kind.REPORT: out, Kind.PLOT: plot}, [*dataset.paths, *map(Path, trained)]):
         results = evaluation.evaluate(
             dataset, forecasters, snrs, noisy_targets=noisy_targets, seed=seed, label="Evaluating"
         )
@@ -105,10 +98,13 @@ def evaluate(
             print(text)
         else:
             print_results(results)
-        if out:
-            out.write_text(text + "\n")
         if plot:
+            from ..plots import plot_results
+
             plot_results(results, plot)
+        if out:
+            with atomic_output(out, Kind.REPORT) as scratch:
+                scratch.write_text(text + "\n")
 
 
 def note_if_unpredictable(best_nmse: float) -> None:
@@ -148,7 +144,9 @@ def _load(asked: Sequence[str], dataset: Dataset, **engine: Any) -> list[Forecas
     loaded = {}
     for name in dict.fromkeys([*(asked or [checkpoint.SHIPPED_MODEL]), *UNTRAINED]):
         try:
-            loaded[name] = load_predictor(name, *sizes, **engine)
+            forecaster = load_predictor(name, *sizes, **engine)
+            check_band(name, forecaster.other_band, dataset.other_band)
+            loaded[name] = forecaster
         except ShapeMismatch as error:
             if name in asked:
                 raise

@@ -18,8 +18,9 @@ from ..data.options import FileOptions
 from ..data.tracks import Tracks
 from ..data.variable import Variable
 from ..errors import InputError
-from ..paths import check_not_input
+from ..kinds import Kind
 from .options import DATA_HELP, file_options
+from .outputs import claim_outputs
 
 MOST_LISTED = 50
 PLOT_RANGE_DB = 40
@@ -34,6 +35,7 @@ def inspect(data: Path, files: FileOptions, plot: Path | None) -> None:
     """Say what a file holds and how it is read, and check a sample."""
     console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
     path = history_file(data)
+    click.get_current_context().with_resource(claim_outputs({Kind.PLOT: plot}, [path]))
     variables = list_variables(path)
     _list(console, variables)
     variable = choose(path, variables, files.variable, "--variable")
@@ -41,11 +43,11 @@ def inspect(data: Path, files: FileOptions, plot: Path | None) -> None:
     for line in reading:
         console.print(printable(line))
     layout = find_layout(variable, files.axes)
+    variable = variable.without_offset(files.iq_offset)
     tracks = Tracks(variable, layout, range(layout.steps), files.subcarriers)
-    diagnosis = diagnose(take_sample(tracks), tracks.subcarrier_index)
+    diagnosis = diagnose(take_sample(tracks), tracks.subcarrier_index, variable.is_unsigned)
     _report(console, diagnosis)
     if plot:
-        check_not_input(plot, path)
         _draw(diagnosis, tracks.subcarrier_index, plot, path.name)
 
 
@@ -112,9 +114,8 @@ def _sparkline(power: np.ndarray) -> str:
 
 
 def _draw(diagnosis: Diagnosis, subcarriers: np.ndarray, path: Path, title: str) -> None:
-    from ..plots import check_plot_path, figure_at
+    from ..plots import figure_at
 
-    check_plot_path(path)
     taps = np.arange(len(subcarriers)) - len(subcarriers) // 2
     cycles = np.fft.fftshift(np.fft.fftfreq(len(diagnosis.doppler_profile)))
     panels = [

@@ -28,6 +28,14 @@ _HISTORY_OPTIONS: dict[str, dict[str, Any]] = {
     "subcarriers": {
         "help": "The subcarriers to keep, as half-open ranges from 0, such as 6:32,33:59."
     },
+    "iq_offset": {
+        "type": float,
+        "help": "The stored value that means zero in unsigned I and Q, such as 128.",
+    },
+    "as_is": {
+        "is_flag": True,
+        "help": "Go on even if a sample shows junk subcarriers, a noise floor or an offset.",
+    },
     "history": {
         "type": int,
         "help": "Snapshots to predict from. By default the model's or the file's, else 16.",
@@ -43,6 +51,10 @@ _TARGET_OPTIONS: dict[str, dict[str, Any]] = {
         "help": "The file with the targets, if its name doesn't follow from the history file's.",
     },
     "target_variable": {"help": "The array with the targets."},
+    "no_targets": {
+        "is_flag": True,
+        "help": "Look for no targets, and cut the array into windows.",
+    },
     "fdd": {
         "is_flag": True,
         "help": "The targets are in another band; finds LLM4CP's H_D_pre files.",

@@ -1,5 +1,6 @@
 """`channelkan predict`."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -11,7 +12,10 @@ from ..console import note
 from ..data.layout import find_layout
 from ..data.opening import last_snapshots, open_channel, with_other_readings
 from ..data.options import FileOptions
+from ..data.pairing import find_target, paired_names
+from ..data.screening import check_order
 from ..data.tracks import Tracks
+from ..errors import InputError
 from ..paths import check_not_input
 from .options import DATA_HELP, backend_option, device_option, history_options, precision_option
 
@@ -30,9 +34,13 @@ def predict(data: Path, files: FileOptions, out: Path, model: str, **engine: str
     from ..data.writing import check_output_kind
 
     check_output_kind(out)
-    variable, _ = open_channel(data, files)
-    check_not_input(out, variable.path, Path(model))
-    layout = find_layout(variable, files.axes)
+    variable, beside = open_channel(data, files)
+    check_not_input(out, Path(model), *(file for each in beside for file in each.files))
+    _check_not_paired(out, variable.path)
+    layout, target = find_layout(variable, files.axes), None
+    with suppress(InputError):  # targets aren't needed here, but their shape shows the time axis
+        target = find_target(variable, beside, files) if layout.assumed else None
+    check_order(variable, layout, target)
     note(f"Reading {variable} as {layout}")
     subcarriers = Tracks(variable, layout, range(1), files.subcarriers).subcarriers
 
@@ -42,10 +50,19 @@ def predict(data: Path, files: FileOptions, out: Path, model: str, **engine: str
     try:
         forecaster = load_predictor(model, history, files.horizon, subcarriers, **engine)
     except ShapeMismatch as error:
-        raise with_other_readings(str(error), layout, files) from error
+        raise with_other_readings(str(error), variable, layout) from error
     past = last_snapshots(variable, layout, forecaster.history, files)
     shape = write_predictions(past, forecaster, forecaster.horizon, out)
+    band = ", in the other band (FDD)" if forecaster.other_band else ""
     note(
         f"Wrote {shape} to {out}: the {forecaster.horizon} snapshots that follow the last "
-        f"{forecaster.history}, from {forecaster.name}"
+        f"{forecaster.history}, from {forecaster.name}{band}"
     )
+
+
+def _check_not_paired(out: Path, history: Path) -> None:
+    """Even if there is no such file yet: `evaluate` would score a prediction against itself."""
+    paired = paired_names(history, fdd=False) + paired_names(history, fdd=True)
+    for name in (out, out.resolve()):
+        if name.name.lower() in paired and name.parent.resolve() == history.parent.resolve():
+            raise InputError(f"{out} is the name of the targets of {history}: choose another name")

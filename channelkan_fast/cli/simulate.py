@@ -34,11 +34,11 @@ from ..data.scenario import Scenario
 )
 @click.option("--los", is_flag=True, help="With a line of sight.")
 @click.option("--fdd", is_flag=True, help="Put the targets in the next band up.")
-@click.option("--seed", default=0, help="One seed gives one data set.")
-def simulate(out: Path, users: int, seed: int, **settings: Any) -> None:
+@click.option("--seed", type=int, show_default="a fresh one", help="One seed gives one data set.")
+def simulate(out: Path, users: int, seed: int | None, **settings: Any) -> None:
     """Simulate users in a 3GPP urban macro cell, with Sionna."""
     from ..data.simulate import simulate_to_file
 
     scenario = Scenario(**settings)
-    simulate_to_file(out, users, scenario, seed)
-    note(f"Wrote {users:,} users of {scenario.antennas} ports to {out}")
+    seed = simulate_to_file(out, users, scenario, seed)
+    note(f"Wrote {users:,} users of {scenario.antennas} ports to {out}, with --seed {seed}")

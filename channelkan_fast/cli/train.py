@@ -102,8 +102,6 @@ def train(
         outcome = training.train(model, splits, recipe, out, processes=processes, resume=resume)
     if processes.leads:
         best = outcome.validation_loss
-        if outcome.best_step == 0:
-            note("No step improved on the first weights, so those were kept.")
         note_if_unpredictable(10 ** (best / 10) if loss == "db" else best)
         score = recipe.describe_loss(best)
         print(printable(f"Wrote {out}: step {outcome.best_step:,}, validation NMSE {score}"))

@@ -98,7 +98,7 @@ class Dataset:
     @property
     def paths(self) -> list[Path]:
         """The files that it reads."""
-        return [tracks.variable.path for tracks in self.sources]
+        return [path for tracks in self.sources for path in tracks.variable.files]
 
     @property
     def sources(self) -> list[Tracks]:

@@ -1,12 +1,13 @@
 """What each axis of a stored array means."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .. import limits
 from ..errors import InputError
+from .orientation import likeliest_order
 from .variable import Variable
 
 OWN_AXES = "sample,antenna,time,subcarrier"
@@ -34,6 +35,7 @@ class Layout:
     axes: tuple[str, ...]
     shape: tuple[int, ...]
     origin: str
+    assumed: bool = False  # from the shape alone
 
     def __str__(self) -> str:
         sizes = ", ".join(
@@ -65,6 +67,7 @@ class Layout:
 
 def find_layout(variable: Variable, axes: str | None) -> Layout:
     """The layout that `axes` names, or else the one that the variable is known to have."""
+    variable.check_readable()
     if 0 in variable.shape:
         raise InputError(f"{variable} is empty: its shape is {variable.shape}")
     if not variable.is_complex and not variable.is_real:
@@ -78,7 +81,8 @@ def find_layout(variable: Variable, axes: str | None) -> Layout:
     if axes is not None:
         return _named(variable, axes, "as given")
     if variable.is_complex:
-        return _named(variable, *_known_axes(variable))
+        known, origin = _known_axes(variable)
+        return replace(_named(variable, known, origin), assumed=known != LLM4CP_AXES)
     if variable.shape[-1] == 2 and len(variable.shape) > 2:
         readings = [f"{axes},complex" for axes in likely_axes(variable.shape[:-1])]
         problem = f"{variable} is real-valued. If its last axis holds real and imaginary parts"
@@ -106,11 +110,18 @@ def _known_axes(variable: Variable) -> tuple[str, str]:
     problem = f"the layout of {variable} is ambiguous, with the shape {shape}"
     if len(shape) == 2 and 1 in shape:
         problem = f"{variable} is only a vector, {shape}. If it is one subcarrier's snapshots"
-    raise UnclearLayoutError(problem, likely_axes(shape))
+    raise UnclearLayoutError(problem, likely_readings(variable))
+
+
+def likely_readings(variable: Variable) -> list[str]:
+    """`likely_axes`, led by the order that the values bear out. None is ever applied unasked."""
+    by_shape = likely_axes(variable.shape)
+    by_values = likeliest_order(variable) if len(variable.shape) < 7 else None
+    return list(dict.fromkeys(filter(None, [by_values, *by_shape])))
 
 
 def likely_axes(shape: tuple[int, ...]) -> list[str]:
-    """Readings to suggest for a shape, the likeliest first. None is ever applied unasked."""
+    """Readings to suggest for a shape, the likeliest first."""
     recording = ",".join(["time", "subcarrier"] + ["antenna"] * (len(shape) - 2))
     if len(shape) == 2:
         return ["subcarrier,time"] if shape[0] == 1 else [recording, "subcarrier,time"]
@@ -120,7 +131,10 @@ def likely_axes(shape: tuple[int, ...]) -> list[str]:
     recordings = [time_first, recording] if shape[-1] > shape[1] else [recording, time_first]
     samples = ["sample"] * (len(shape) > 3) + ["antenna"] * max(1, len(shape) - 3)
     windows = ",".join([*samples, "time", "subcarrier"])
-    return [windows, *recordings] if shape[-2] >= 8 and shape[-1] >= 8 else [*recordings, windows]
+    toolbox = ",".join(["subcarrier", "time"] + ["antenna"] * (len(shape) - 2))  # MATLAB's for 5G
+    if shape[-2] >= 8 and shape[-1] >= 8:
+        return [windows, *recordings, toolbox]
+    return [*recordings, toolbox, windows]
 
 
 def _named(variable: Variable, text: str, origin: str) -> Layout:

@@ -11,16 +11,12 @@ from ..errors import InputError
 from ..paths import PathLike
 from .containers import list_variables
 from .dataset import Dataset
-from .finding import (
-    SPEED_VARIABLE,
-    choose,
-    find_target,
-    history_file,
-    in_other_band,
-    target_names,
-)
-from .layout import OWN_AXES, Layout, UnclearLayoutError, find_layout, likely_axes
+from .finding import choose, history_file
+from .layout import OWN_AXES, Layout, UnclearLayoutError, find_layout, likely_readings
+from .naming import target_names
 from .options import FileOptions
+from .pairing import check_none_overlooked, find_speeds, find_target, in_other_band
+from .screening import check_order, check_values
 from .tracks import Tracks
 from .variable import Variable
 
@@ -35,7 +31,7 @@ def open_channel(path: PathLike, options: FileOptions) -> tuple[Variable, list[V
 def open_dataset(path: PathLike, options: FileOptions | None = None) -> Dataset:
     """Opens a history with its targets, or longer runs of snapshots to cut into windows.
 
-    It checks the shapes and reads no samples yet.
+    It checks the shapes, and the values of a small sample.
     """
     options = options or FileOptions()
     return make_dataset(*open_channel(path, options), options)
@@ -44,10 +40,13 @@ def open_dataset(path: PathLike, options: FileOptions | None = None) -> Dataset:
 def make_dataset(variable: Variable, beside: list[Variable], options: FileOptions) -> Dataset:
     layout = find_layout(variable, options.axes)
     target = find_target(variable, beside, options)
+    check_order(variable, layout, target)
     if target is None:
+        if not options.no_targets:
+            check_none_overlooked(variable, beside, layout.axes.index("time"))
         history, horizon = options.history or Config.history, options.horizon or Config.horizon
         _check_windows(variable, layout, history, horizon, options)
-        past, future = Tracks(variable, layout, range(layout.steps), options.subcarriers), None
+        past, future = _screened(variable, layout, range(layout.steps), options), None
         starts = range(layout.steps - history - horizon + 1)
         targets = f"cut into windows of {history} + {horizon} snapshots"
     else:
@@ -61,6 +60,7 @@ def make_dataset(variable: Variable, beside: list[Variable], options: FileOption
     other_band = target is not None and (options.fdd or in_other_band(variable, target))
     count = past.users * len(starts)
     summary = f"{count:,} samples from {variable}, read as {layout}, {targets}"
+    speeds = find_speeds(variable, beside, past.users)
     return Dataset(
         past,
         future,
@@ -68,7 +68,7 @@ def make_dataset(variable: Variable, beside: list[Variable], options: FileOption
         horizon,
         np.arange(past.users),
         starts,
-        _speeds(past, beside),
+        layout.speeds() if speeds is None else speeds,
         other_band,
         printable(summary + " in another band (FDD)" * other_band),
     )
@@ -83,15 +83,21 @@ def last_snapshots(
             f"the history is too short: {history} snapshots are needed, and {variable} has "
             f"{layout.steps} when read as {layout}"
         )
-        raise with_other_readings(problem, layout, options)
-    return Tracks(variable, layout, range(layout.steps)[-history:], options.subcarriers)
+        raise with_other_readings(problem, variable, layout)
+    return _screened(variable, layout, range(layout.steps)[-history:], options)
 
 
-def with_other_readings(problem: str, layout: Layout, options: FileOptions) -> InputError:
-    """The error, with `--axes` to try if the layout was assumed and looks like a recording's."""
-    readings = [axes for axes in likely_axes(layout.shape) if axes != OWN_AXES]
-    if options.axes is None and len(layout.shape) == 4 and layout.steps <= 4 < layout.shape[0]:
-        return UnclearLayoutError(f"{problem}. If it is a recording", readings)
+def _screened(variable: Variable, layout: Layout, steps: range, options: FileOptions) -> Tracks:
+    tracks = Tracks(variable.without_offset(options.iq_offset), layout, steps, options.subcarriers)
+    check_values(tracks, options)
+    return tracks
+
+
+def with_other_readings(problem: str, variable: Variable, layout: Layout) -> InputError:
+    """The error, with `--axes` to try if the layout was assumed and leaves next to no snapshots."""
+    if layout.assumed and len(layout.shape) == 4 and layout.steps <= 4 < layout.shape[0]:
+        readings = [axes for axes in likely_readings(variable) if axes != OWN_AXES]
+        return UnclearLayoutError(f"{problem}. If it is in another order", readings)
     return InputError(problem)
 
 
@@ -101,7 +107,7 @@ def _check_windows(
     if layout.steps >= history + horizon and not options.fdd:
         return
     path = variable.path
-    if names := target_names(path.stem, options.fdd):
+    if not options.no_targets and (names := target_names(path.stem, options.fdd)):
         raise InputError(
             f"the targets for {path} are missing: there is no {names[0]}{path.suffix} beside it. "
             "Name their file with --target"
@@ -113,12 +119,13 @@ def _check_windows(
         f"and a window takes {history} + {horizon}"
     )
     advice = "Give the history file, name its targets with --target, or lower --history"
-    raise with_other_readings(f"{problem}. {advice}", layout, options)
+    raise with_other_readings(f"{problem}. {advice}", variable, layout)
 
 
 def _targets(past: Tracks, target: Variable, options: FileOptions) -> Tracks:
     if target.path.samefile(past.variable.path) and target.name == past.variable.name:
         raise InputError(f"{target} can't be both the history and the targets")
+    target.check_readable()
     mismatch = InputError(
         f"the history and the targets may differ only in time, but {past.variable} is "
         f"{past.layout} and {target} is {target.shape}"
@@ -134,14 +141,4 @@ def _targets(past: Tracks, target: Variable, options: FileOptions) -> Tracks:
         raise InputError(
             f"the horizon is {horizon}, but {target} has only {layout.steps} snapshots"
         )
-    return Tracks(target, layout, range(horizon), options.subcarriers)
-
-
-def _speeds(past: Tracks, beside: list[Variable]) -> np.ndarray | None:
-    for variable in beside:
-        if variable.name == SPEED_VARIABLE and variable.is_real:
-            speeds = np.array(variable.read((slice(None),) * len(variable.shape)), float).ravel()
-            if len(speeds) != past.users or not np.isfinite(speeds).all():
-                raise InputError(f"{variable} must hold one speed for each of {past.users} samples")
-            return speeds
-    return past.layout.speeds()
+    return _screened(target, layout, range(horizon), options)

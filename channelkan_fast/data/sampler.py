@@ -18,14 +18,15 @@ class Sampler:
 
     def __init__(self, dataset: Dataset, size: int, seed: int, links: bool = False) -> None:
         self.dataset, self.size, self.seed, self.links = dataset, size, seed, links
-        # The targets' power isn't needed, but finding it refuses their NaN before training starts.
-        self._power, *_ = [tracks.power for tracks in dataset.sources]
+        # Surveying the targets too refuses their NaN before training starts.
+        self.survey, *_ = [tracks.survey for tracks in dataset.sources]
         self._disk_reads = 0
 
     def batch(self, step: int, rank: int = 0, ranks: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """One rank's share of a step's history and target, as new arrays `[B, A or 1, T or P, K]`.
 
-        Both are scaled so that the history of the whole user has a mean power of 1.
+        Both are scaled so that the history of the whole user has a mean power of 1, on the antennas
+        and subcarriers that aren't all zero.
         """
         dataset, (samples, antennas) = self.dataset, self._draw(step, rank, ranks)
         # Reading ahead costs a little, so it waits until the data has outgrown the page cache.
@@ -34,7 +35,8 @@ class Sampler:
             self._disk_reads = disk_reads
             dataset.prefetch(*self._draw(step + STEPS_AHEAD, rank, ranks))
         users, starts = dataset.locate(samples)
-        power = self._power[users[:, None], starts[:, None] + np.arange(dataset.history)].mean(1)
+        steps = starts[:, None] + np.arange(dataset.history)
+        power = self.survey.power[users[:, None], steps].mean(1)
         gain = (np.where(power > 0, power, 1) ** -0.5).astype(np.float32)[:, None, None, None]
         history, target = dataset.take(samples, antennas)
         for channel in (history, target):
@@ -48,7 +50,10 @@ class Sampler:
         count, share = len(self.dataset), self.size // ranks
         own = slice(rank * share, (rank + 1) * share)
         random = np.random.default_rng([self.seed, step])
-        samples = random.choice(count, self.size, replace=count < self.size)[own]
+        samples = random.choice(count, self.size, replace=count < self.size)
         if not self.links:
-            return samples, None
-        return samples, random.integers(self.dataset.antennas, size=self.size)[own]
+            return samples[own], None
+        if self.survey.is_padded:
+            live = self.survey.live_antennas[self.dataset.locate(samples)[0]]
+            return samples[own], (live * random.random(live.shape)).argmax(1)[own]
+        return samples[own], random.integers(self.dataset.antennas, size=self.size)[own]

@@ -1,19 +1,21 @@
 """Simulated data sets, in memory or in this project's HDF5 format."""
 
 import json
+import secrets
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 
 from ..console import track
 from ..errors import InputError
+from ..kinds import VERSION_ATTRIBUTE, Kind
 from ..limits import checked_size
 from ..paths import atomic_output, check_room
-from .containers.hdf5 import FORMAT_VERSION, VERSION_ATTRIBUTE
+from .containers.hdf5 import FORMAT_VERSION
 from .dataset import Block, Dataset
-from .finding import SPEED_VARIABLE
+from .pairing import SPEED_VARIABLE
 from .scenario import Scenario
 from .writing import HDF5_SUFFIXES, new_hdf5
 
@@ -24,27 +26,31 @@ _BLOCK_SIZE = 2**21  # complex values in the rays or the channels of the users d
 _RAYS = 500
 
 
-def simulate(users: int, scenario: Scenario | None = None, seed: int = 0) -> Dataset:
-    """The same samples as `simulate_to_file` writes, in memory."""
-    scenario = scenario or Scenario()
+def simulate(users: int, scenario: Scenario | None = None, seed: int | None = None) -> Dataset:
+    """The same samples as `simulate_to_file` writes, in memory. The summary has the seed."""
+    scenario, seed = scenario or Scenario(), _given_or_fresh(seed)
     speeds, blocks = _draw(users, scenario, seed)
     history, target = (np.empty(shape, np.complex64) for shape in _shapes(users, scenario))
     for block in blocks:
         history[block.start : block.stop] = block.history
         target[block.start : block.stop] = block.target
-    return Dataset.from_arrays(history, target, speeds, other_band=scenario.fdd)
+    data = Dataset.from_arrays(history, target, speeds, other_band=scenario.fdd)
+    return replace(data, summary=f"{data.summary}, simulated with the seed {seed}")
 
 
 def simulate_to_file(
-    path: Path, users: int, scenario: Scenario | None = None, seed: int = 0
-) -> None:
-    """Writes `history`, `target` (or `target_fdd`) and `speed_kmh`, with the settings."""
-    scenario = scenario or Scenario()
+    path: Path, users: int, scenario: Scenario | None = None, seed: int | None = None
+) -> int:
+    """Writes `history`, `target` (or `target_fdd`), `speed_kmh` and the settings.
+
+    Returns the seed.
+    """
+    scenario, seed = scenario or Scenario(), _given_or_fresh(seed)
     if Path(path).suffix.lower() not in HDF5_SUFFIXES:
         raise InputError(f"simulated data is HDF5: {path} must end in {' or '.join(HDF5_SUFFIXES)}")
     speeds, blocks = _draw(users, scenario, seed)
     history_shape, target_shape = _shapes(users, scenario)
-    with atomic_output(path) as scratch:
+    with atomic_output(path, Kind.SIMULATION) as scratch:
         check_room(scratch.parent, 8 * int(np.prod(history_shape) + np.prod(target_shape)))
         with new_hdf5(scratch) as file:
             file.attrs[VERSION_ATTRIBUTE] = FORMAT_VERSION
@@ -56,6 +62,12 @@ def simulate_to_file(
             for block in blocks:
                 history[block.start : block.stop] = block.history
                 target[block.start : block.stop] = block.target
+    return seed
+
+
+def _given_or_fresh(seed: int | None) -> int:
+    """A fixed default would put the same users in a training set and a test set."""
+    return secrets.randbits(48) if seed is None else seed  # MATLAB's JSON keeps 53 bits
 
 
 def _shapes(users: int, scenario: Scenario) -> list[tuple[int, ...]]:

@@ -12,6 +12,7 @@ from ..errors import InputError
 from .boxes import Box, box_shape, boxes
 from .layout import Layout, parse_subcarriers
 from .stores import FileStore, MemoryStore
+from .survey import Survey
 from .variable import Variable, join_parts
 
 # All in complex values, of 8 bytes each.
@@ -114,17 +115,19 @@ class Tracks:
             self._store.prefetch(users, starts + self._first_step, steps, antennas)
 
     @cached_property
-    def power(self) -> np.ndarray:
-        """The mean power of each snapshot, `[user, time]`, from a pass that also refuses NaN."""
+    def survey(self) -> Survey:
+        """From a pass over every snapshot, which also refuses NaN."""
         self.prepare(in_order=False)
-        power = np.empty((self.users, len(self.steps)))
-        snapshot = self.antennas * self.subcarriers
-        for box in track(boxes(power.shape, BLOCK_SIZE // snapshot), self._label("Scanning")):
+
+        def read(box: Box) -> tuple[Box, np.ndarray]:
             users, steps = np.arange(box[0].start, box[0].stop), box_shape(box)[1]
-            parts = self.take(users, np.full_like(users, box[1].start), steps).view(np.float32)
-            power[box] = np.einsum("natk,natk->nt", parts, parts, dtype=np.float64)
+            return box, self.take(users, np.full_like(users, box[1].start), steps)
+
+        most = BLOCK_SIZE // (self.antennas * self.subcarriers)
+        cuts = track(boxes((self.users, len(self.steps)), most), self._label("Scanning"))
+        survey = Survey.of(self.shape, map(read, cuts))
         self._checked = True
-        return power / snapshot
+        return survey
 
     @property
     def _is_large(self) -> bool:

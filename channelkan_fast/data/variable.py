@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from ..errors import InputError
 from .boxes import Box
 
+UNREAD_TYPES = BROKEN_LINK, UNEQUAL_CELLS = "broken link", "unequal cells"
 _FIELD_PAIRS = (("real", "imag"), ("real", "imaginary"), ("re", "im"), ("r", "i"), ("i", "q"))
 
 
@@ -29,6 +31,11 @@ class Variable:
     # Where the array starts in the file, if it lies there as plain row-major complex64.
     offset: int | None = None
     from_matlab: bool = False
+    # Why it can't be read, as the rest of a sentence. It matters only if this variable is wanted.
+    obstacle: Callable[[], str | None] = lambda: None
+    # The other files that its values may come from.
+    sources: tuple[Path, ...] = ()
+    iq_offset: float = 0  # subtracted from the real and the imaginary parts
 
     @classmethod
     def held(
@@ -40,6 +47,14 @@ class Variable:
         return cls(
             path, name, shape, type_name(dtype), lambda: dtype, fetch, None, None, from_matlab
         )
+
+    @classmethod
+    def unreadable(cls, path: Path, name: str, kind: str, obstacle: str) -> "Variable":
+        nothing = cls.held(path, name, np.empty((), object))
+        return replace(nothing, type_name=kind, obstacle=lambda: obstacle)
+
+    def without_offset(self, iq_offset: float | None) -> "Variable":
+        return replace(self, iq_offset=iq_offset, offset=None) if iq_offset else self
 
     def __str__(self) -> str:
         return f"{self.name!r} in {self.path}" if self.name else str(self.path)
@@ -55,12 +70,49 @@ class Variable:
         with reading(self.path):
             return self.dtype().kind in "fiu"
 
+    @property
+    def files(self) -> list[Path]:
+        return [self.path, *self.sources]
+
+    @property
+    def is_unsigned(self) -> bool:
+        return "uint" in self.type_name and not self.iq_offset
+
+    def length(self, axis: int) -> int:
+        """Also of a trailing axis that MATLAB dropped."""
+        return self.shape[axis] if axis < len(self.shape) else 1
+
+    def axes_unlike(self, other: "Variable") -> list[int]:
+        sizes = zip_longest(self.shape, other.shape, fillvalue=1)
+        return [axis for axis, (ours, theirs) in enumerate(sizes) if ours != theirs]
+
+    def is_like(self, channel: "Variable") -> bool:
+        """Whether it could be a channel stored as `channel` is, and not such as its labels."""
+        if self.type_name in UNREAD_TYPES:
+            return True
+        if channel.is_complex:
+            return len(self.shape) > 1 and self.is_complex
+        return len(self.shape) == len(channel.shape) and self.is_real
+
+    def check_readable(self) -> None:
+        with reading(self.path):
+            if obstacle := self.obstacle():
+                raise InputError(f"{self} {obstacle}")
+
     def read(self, box: Box) -> np.ndarray:
         """The values in `box`, with a pair of fields joined into complex numbers."""
+        self.check_readable()
         with reading(self.path):
             values = self.fetch(box)
         fields = complex_fields(values.dtype)
-        return values if fields is None else join_parts(values[fields[0]], values[fields[1]])
+        if fields is None:
+            return self._centred(values)
+        return join_parts(*(self._centred(values[field]) for field in fields))
+
+    def _centred(self, values: np.ndarray) -> np.ndarray:
+        if not self.iq_offset:
+            return values
+        return values - self.iq_offset * (1 + 1j if values.dtype.kind == "c" else 1.0)
 
 
 def complex_fields(dtype: np.dtype) -> tuple[str, str] | None:

@@ -12,11 +12,11 @@ import h5py
 import numpy as np
 
 from ..errors import InputError
+from ..kinds import NPY_HEADER_BYTES, NPY_START, PREDICTION_VARIABLE, Kind
 from ..paths import atomic_output, check_room
 from .boxes import Box, mapped_pieces
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
-VARIABLE = "prediction"
 # Up to this size a .mat is v5, which SciPy and Octave read too, and which is built in memory.
 MAT_V5_BYTES = 2**27
 
@@ -73,7 +73,7 @@ def array_writer(
     """
     check_output_kind(path)
     size, suffix = math.prod(shape) * dtype.itemsize, path.suffix.lower()
-    with atomic_output(path) as scratch:
+    with atomic_output(path, Kind.PREDICTION) as scratch:
         check_room(scratch.parent, size)
         writer: AbstractContextManager[Write]
         if suffix == ".npy":
@@ -90,10 +90,12 @@ def array_writer(
 
 @contextmanager
 def _npy(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> Iterator[Write]:
-    strides = np.lib.format.open_memmap(path, "w+", dtype, shape).strides
-    with path.open("rb+") as file:
+    header = repr({"descr": dtype.str, "fortran_order": False, "shape": tuple(map(int, shape))})
+    with path.open("wb") as file:
+        file.write((NPY_START + header.encode()).ljust(NPY_HEADER_BYTES - 1) + b"\n")
         # Claimed now: a full disk under a mapped file would kill the process.
-        os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
+        os.posix_fallocate(file.fileno(), 0, NPY_HEADER_BYTES + math.prod(shape) * dtype.itemsize)
+    strides = np.lib.format.open_memmap(path, "r").strides
 
     def write(box: Box, values: np.ndarray) -> None:
         for piece in mapped_pieces(values.shape, strides):
@@ -105,7 +107,7 @@ def _npy(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> Iterator[Write]
 @contextmanager
 def _hdf5(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> Iterator[Write]:
     with new_hdf5(path) as file:
-        yield file.create_dataset(VARIABLE, shape, dtype).__setitem__
+        yield file.create_dataset(PREDICTION_VARIABLE, shape, dtype).__setitem__
 
 
 @contextmanager
@@ -115,7 +117,7 @@ def _mat_v5(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> Iterator[Wri
     array = np.empty(shape, dtype, order="F")
     yield array.__setitem__
     with path.open("wb") as file:
-        scipy.io.savemat(file, {VARIABLE: array})
+        scipy.io.savemat(file, {PREDICTION_VARIABLE: array})
 
 
 @contextmanager
@@ -125,7 +127,7 @@ def _mat_v73(
     """HDF5 with the axes reversed, behind MATLAB's header. A chunk is one sample."""
     stored = np.dtype([("real", "<f4"), ("imag", "<f4")]) if dtype.kind == "c" else dtype
     with new_hdf5(path, userblock_size=512) as file:
-        dataset = file.create_dataset(VARIABLE, shape[::-1], stored, chunks=sample[::-1])
+        dataset = file.create_dataset(PREDICTION_VARIABLE, shape[::-1], stored, chunks=sample[::-1])
         dataset.attrs["MATLAB_class"] = np.bytes_("single")
 
         def write(box: Box, values: np.ndarray) -> None:

@@ -1,6 +1,6 @@
 """Training a ChannelKAN or a baseline: repeatable, resumable, on one process or under torchrun."""
 
-from .loop import Outcome, train
+from .loop import NothingLearned, Outcome, train
 from .recipe import FINE_TUNING_RATE, Recipe
 
-__all__ = ["FINE_TUNING_RATE", "Outcome", "Recipe", "train"]
+__all__ = ["FINE_TUNING_RATE", "NothingLearned", "Outcome", "Recipe", "train"]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..data import Dataset, Sampler
 from ..errors import InputError
-from ..noise import quick_noise, seeded_generator
+from ..noise import live_weights, quick_noise, seeded_generator
 from .processes import Processes
 from .recipe import Recipe
 
@@ -50,10 +50,14 @@ class Batches:
         phase = (2j * math.pi * draws[0, rank]).exp()
         history.mul_(phase)
         target.mul_(phase)
+        live = live_weights(history) if sampler.survey.is_padded else None
         if self.recipe.snr is not None:
             low, high = self.recipe.snr
             level = 10 ** (draws[1, rank] * ((low - high) / 20) - low / 20)
             # Silence gets no noise: it is predicted exactly, and so carries no loss.
             level *= history[:, :, -1:].any((1, 2, 3), keepdim=True)
             history.addcmul_(quick_noise((count, *history.shape), generator)[rank], level)
+        if live is not None:  # padding gets no noise, and doesn't thin out the loss
+            history.mul_(live)
+            target.mul_(live.amax((1, 2, 3), keepdim=True))
         return history, target

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,12 +13,14 @@ from torch import Tensor
 from .. import checkpoint
 from ..architectures import Model
 from ..baselines import Wiener
+from ..catalog import check_band
 from ..console import note, track
 from ..data import Dataset
 from ..errors import InputError
 from ..graphed_step import GraphedStep
+from ..kinds import Kind
 from ..model import ChannelKAN
-from ..paths import PathLike
+from ..paths import PathLike, claim
 from .batches import Batches
 from .processes import Processes
 from .recipe import Recipe
@@ -40,6 +43,17 @@ class Outcome:
     curve: list[tuple[int, float]]
 
 
+class NothingLearned(InputError):
+    """A run that didn't improve on its first weights, and so wrote nothing."""
+
+    def __init__(self, message: str, outcome: Outcome) -> None:
+        super().__init__(message)
+        self.outcome = outcome
+
+    def __reduce__(self) -> tuple[type, tuple[str, Outcome]]:  # to cross a process pool
+        return type(self), (str(self), self.outcome)
+
+
 def train(
     model: Model,
     splits: Sequence[Split],
@@ -52,23 +66,39 @@ def train(
     """Trains on each `(training, validation)` pair in turn, and writes the best weights to `out`.
 
     `model` ends with those weights. The same call after an interruption goes on from the last
-    saved state, to the weights of an unbroken run.
+    saved state, to the weights of an unbroken run. A run that learns nothing writes nothing, and
+    raises `NothingLearned`.
     """
     processes = processes or Processes(torch.device("cpu"))
     for dataset, _ in splits:
         _check_fit(model, dataset)
+    if len({dataset.other_band for dataset, _ in splits}) > 1:
+        raise InputError(
+            "some of the data has targets in another band (FDD), and some in the history's own: "
+            "train a model for each"
+        )
     out = Path(out)
-    if out.exists() and not out.is_file():
-        raise InputError(f"can't write {out}: it isn't a regular file")
     model.to(processes.device)
-    # The same algorithms every time, so that one seed gives one result on a GPU too.
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+    with (
+        claim(out, Kind.CHECKPOINT) if processes.leads else nullcontext(),
+        # The same algorithms every time, so that one seed gives one result on a GPU too.
+        torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+    ):
         run = _Run(model, splits, recipe, out, processes)
         if isinstance(model, Wiener):
             run.fit(model)
         else:
             run.descend(resume)
-    return Outcome(*run.standing.best, run.standing.curve)
+    outcome = Outcome(*run.standing.best, run.standing.curve)
+    if not run.standing.has_learned(recipe.loss):
+        first, last = (recipe.describe_loss(outcome.curve[i][1]) for i in (0, -1))
+        raise NothingLearned(
+            f"the run learned nothing, so {out} is untouched: the validation NMSE went from "
+            f"{first} to {last}. Try a lower --rate or more --steps; `channelkan inspect DATA` "
+            "says whether the data can be predicted",
+            outcome,
+        )
+    return outcome
 
 
 def _check_fit(model: Model, dataset: Dataset) -> None:
@@ -78,6 +108,7 @@ def _check_fit(model: Model, dataset: Dataset) -> None:
             "the targets are in another band (FDD), and the `array` preset corrects a forecast of "
             "the history's own band: use `--preset paper`, which has no such forecast"
         )
+    check_band("the model", getattr(model, "other_band", None), dataset.other_band)
     for size in ("history", "horizon", "subcarriers"):
         if getattr(config, size) != getattr(dataset, size):
             raise InputError(
@@ -101,16 +132,18 @@ class _Run:
         if not any(self.validation.draw(i)[1].any() for i in range(self.validation_batches)):
             raise InputError("there is nothing to learn: the validation targets are all zero")
         self.file = StateFile(out, model, [part for split in splits for part in split], recipe)
+        self.other_band = splits[0][0].other_band
         self.standing = Standing()
         self.best = {name: tensor.clone() for name, tensor in model.state_dict().items()}
 
     def fit(self, model: Wiener) -> None:
         if self.processes.count > 1:
             raise InputError("the Wiener filter is fitted in one process: leave out torchrun")
+        self._validate()
         model.fit(map(self.training.draw, track(range(self.recipe.steps), "Fitting")))
         self.standing.step = self.recipe.steps
         self._validate()
-        self._write_best()
+        self._write_if_learned()
 
     def descend(self, resume: bool) -> None:
         step = Step(self.model, self.recipe, self.processes)
@@ -123,7 +156,8 @@ class _Run:
         except KeyboardInterrupt:
             note(f"Interrupted. The same command resumes from {self.file.path}.")
             raise
-        self._write_best()
+        self._write_if_learned()
+        self._discard_state()
 
     def _take_steps(self, step: Step, state: dict[str, Tensor]) -> None:
         steps, standing = self.recipe.steps, self.standing
@@ -170,12 +204,10 @@ class _Run:
         standing = self.standing
         if not standing.curve:
             raise InputError(f"the loss is {loss} before any training: check the targets' units")
-        if standing.best[0] > 0 or not self.out.exists():
-            self._write_best()
+        kept = f"no step had helped, so {self.out} is untouched"
+        if self._write_if_learned():
             kept = f"the best weights, from step {standing.best[0]:,}, are in {self.out}"
-        else:  # untrained weights must not replace an earlier model
-            self._discard_state()
-            kept = f"no step had helped, so {self.out} is untouched"
+        self._discard_state()
         raise InputError(f"the loss turned {loss} by step {standing.step:,} ({kept}): lower --rate")
 
     def _restore(self, state: dict[str, Tensor]) -> bool:
@@ -193,11 +225,15 @@ class _Run:
         if self.processes.leads:
             self.file.write(state, self.standing)
 
-    def _write_best(self) -> None:
-        self.model.load_state_dict(self.best)
+    def _write_if_learned(self) -> bool:
+        model = self.model
+        model.load_state_dict(self.best)
+        if not self.standing.has_learned(self.recipe.loss):
+            return False
+        vars(model)["other_band"] = self.other_band
         if self.processes.leads:
-            checkpoint.write(self.out, self.model.architecture, self.model.config, self.best)
-        self._discard_state()
+            checkpoint.write(self.out, model.architecture, model.config, self.best, self.other_band)
+        return True
 
     def _discard_state(self) -> None:
         if self.processes.leads:

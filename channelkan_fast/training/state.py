@@ -14,7 +14,13 @@ from .. import checkpoint
 from ..architectures import Model
 from ..data import Dataset
 from ..errors import InputError
+from ..kinds import Kind
+from ..metrics import decibels
 from .recipe import Recipe
+
+# Shares of the first validation NMSE: a gain that is none, and one that a run may make by chance
+# before it goes astray.
+NEGLIGIBLE, LUCK = 1e-4, 0.01
 
 
 @dataclass
@@ -28,6 +34,15 @@ class Standing:
     def best(self) -> tuple[int, float]:
         return min(self.curve, key=lambda point: point[1])
 
+    def has_learned(self, loss_kind: str) -> bool:
+        """Whether it is ahead of its first weights now, or ever was by more than luck."""
+        first = self.curve[0][1]
+
+        def ahead_by(share: float) -> float:
+            return first + decibels(1 - share) if loss_kind == "db" else first * (1 - share)
+
+        return self.curve[-1][1] < ahead_by(NEGLIGIBLE) or self.best[1] < ahead_by(LUCK)
+
 
 class StateFile:
     """Holds one run's tensors and standing, and refuses to hand them to any other run."""
@@ -40,16 +55,13 @@ class StateFile:
             **asdict(model.config),
             **asdict(recipe),
             "first weights": _checksum(weights),
-            "data": [
-                (len(part), _checksum(part.read(0, 1) + part.read(len(part) - 1, len(part))))
-                for part in data
-            ],
+            "data": [_identity(part) for part in data],
         }
         self.run = json.dumps(run)
 
     def write(self, tensors: Mapping[str, Tensor], standing: Standing) -> None:
         stored = json.dumps(asdict(standing))
-        checkpoint.write_tensors(self.path, tensors, run=self.run, standing=stored)
+        checkpoint.write_tensors(self.path, Kind.RUN_STATE, tensors, run=self.run, standing=stored)
 
     def read(self) -> tuple[dict[str, Tensor], Standing] | None:
         """What `write` stored, or None if there is no unfinished run."""
@@ -60,6 +72,9 @@ class StateFile:
                 metadata = file.metadata()
                 theirs = {"optimiser": "adam"} | json.loads(metadata["run"])  # 0.1.0 names none
                 ours = json.loads(self.run)
+                # An earlier release's state says less about its data.
+                told = len(theirs["data"][0])
+                ours["data"] = [identity[:told] for identity in ours["data"]]
                 if changed := [name for name in ours if ours[name] != theirs.get(name)]:
                     raise InputError(
                         f"{self.path} holds an unfinished run that differs in {', '.join(changed)}"
@@ -69,6 +84,12 @@ class StateFile:
                 return tensors, Standing(stored["step"], [tuple(p) for p in stored["curve"]])
         except ValueError as error:
             raise InputError(f"{error}: pass --restart to discard it") from error
+
+
+def _identity(part: Dataset) -> tuple[Any, ...]:
+    ends = _checksum(part.read(0, 1) + part.read(len(part) - 1, len(part)))
+    contents = [tracks.survey.checksum for tracks in part.sources]
+    return len(part), ends, contents, _checksum([part.users]), part.other_band
 
 
 def _checksum(arrays: Iterable[Any]) -> int:

@@ -86,6 +86,7 @@ def test_noisy_targets_add_to_the_error(tmp_path):
         (["--noisy-targets"], "--snr 18"),
         (["--model", "absent.safetensors"], "no checkpoint"),
         (["--plot", "plot.docx"], "image format"),
+        (["--plot", "plot.pgf"], "image format"),
         (["--out", "absent/scores.json"], "doesn't exist"),
         (["--out", "data.npz"], "one of the inputs"),
         (["--out", "same.png", "--plot", "same.png"], "one file"),
@@ -98,10 +99,28 @@ def test_wrong_options(tmp_path, monkeypatch, options, cause):
     assert list(tmp_path.iterdir()) == [data]
 
 
+@pytest.mark.parametrize("fdd", [False, True])
+def test_a_model_is_scored_only_in_the_band_that_it_was_trained_for(fdd, tmp_path):
+    model, data = tmp_path / "model.safetensors", saved(tmp_path)
+    own, other = (["--fdd"], []) if fdd else ([], ["--fdd"])
+    run("train", data, "--preset", "paper", "--steps", 10, "--out", model, *own)
+    assert report(data, "--model", model, *own)["model", None]["nmse"] < 1
+    cause = "pass --fdd" if fdd else "these are in another"
+    assert cause in refusal("evaluate", data, "--model", model, *other)
+    assert cause in refusal("train", data, "--init", model, "--out", tmp_path / "tuned", *other)
+    notes = run("predict", data, "--model", model, "--out", tmp_path / "future.npy").err
+    assert ("other band" in notes) == fdd
+
+
+def test_the_shipped_model_stays_out_of_another_band(tmp_path):
+    data = saved(tmp_path, history=16, horizon=4, subcarriers=48)
+    assert list(report(data, "--fdd")) == [("ar", None), ("hold", None)]
+
+
 def test_nan_names_its_sample_and_keeps_earlier_scores(tmp_path):
     channel, out = fading(history=16, horizon=4), tmp_path / "scores.json"
     channel[5, 0, 3, 0] = np.nan
     np.save(tmp_path / "data.npy", channel)
-    out.write_text("earlier")
+    earlier = run("evaluate", saved(tmp_path), "--json", "--out", out).out
     assert "sample 5" in refusal("evaluate", tmp_path / "data.npy", "--out", out)
-    assert out.read_text() == "earlier"
+    assert out.read_text() == earlier

@@ -9,7 +9,7 @@ import channelkan_fast as ck
 from channelkan_fast.data import writing
 from channelkan_fast.reference import ar_forecast
 from tests.cli.running import imported_by, refusal, run
-from tests.data.saving import fading, save_npy
+from tests.data.saving import fading, save_npy, save_v5
 
 H = fading(steps=16, subcarriers=48)
 
@@ -76,9 +76,9 @@ def test_it_never_writes_over_an_input(history, tmp_path):
 )
 def test_a_refusal_leaves_earlier_output(array, cause, tmp_path):
     source, out = save_npy(tmp_path / "a.npy", array), tmp_path / "out.mat"
-    out.write_text("earlier")
+    earlier = save_v5(out, prediction=H).read_bytes()
     assert cause in refusal("predict", source, "--model", "ar", "--out", out)
-    assert out.read_text() == "earlier"
+    assert out.read_bytes() == earlier
     assert sorted(tmp_path.iterdir()) == [source, out]
 
 
@@ -92,7 +92,8 @@ def test_a_write_that_fails_midway_loses_nothing(name, history, tmp_path, monkey
     if name == "v73.mat":
         monkeypatch.setattr(writing, "MAT_V5_BYTES", 0)
     out = tmp_path / name
-    out.write_text("earlier")
+    run("predict", history, "--model", "ar", "--out", out)
+    earlier = out.read_bytes()
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, before[1]))  # fails as a full disk does
     try:
@@ -100,7 +101,7 @@ def test_a_write_that_fails_midway_loses_nothing(name, history, tmp_path, monkey
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert "File too large" in error
-    assert out.read_text() == "earlier"
+    assert out.read_bytes() == earlier
     assert sorted(tmp_path.iterdir()) == [history, out]
 
 

@@ -29,7 +29,7 @@ def trained(out, *arguments):
 def test_the_shape_comes_from_the_data_and_the_rest_from_the_options(tmp_path, out):
     sizes = {"history": 7, "horizon": 3, "subcarriers": 5}
     data = saved(tmp_path, antennas=3, **sizes)
-    assert trained(out, data).config == Config.preset("array", **sizes)
+    assert trained(out, data, "--steps", 60).config == Config.preset("array", **sizes)
     options = ["--preset", "paper", "--set", "kan=False", "--set", "channels=[4]", "--snr", "inf"]
     expected = Config.preset("paper", **sizes, kan=False, channels=(4,))
     assert trained(out, data, *options).config == expected
@@ -97,9 +97,10 @@ def test_nan_in_the_data_keeps_the_earlier_model(tmp_path, out):
     channel = fading(history=16, horizon=4)
     channel[7, 1, 18, 2] = np.inf
     np.save(tmp_path / "data.npy", channel)
-    out.write_text("earlier")
+    ChannelKAN().save(out)
+    earlier = out.read_bytes()
     assert "sample 7" in refusal("train", tmp_path / "data.npy", "--out", out)
-    assert out.read_text() == "earlier"
+    assert out.read_bytes() == earlier
 
 
 def test_data_with_nothing_to_learn_is_pointed_out(tmp_path, out):
@@ -108,9 +109,10 @@ def test_data_with_nothing_to_learn_is_pointed_out(tmp_path, out):
     np.save(data, 0 * noise)
     assert "all zero" in refusal("train", data, *QUICK, "--out", out)
     np.save(data, noise)
-    notes = run("train", data, *QUICK, "--rate", 30, "--out", out).err
-    assert "No step improved" in notes
-    assert "channelkan inspect" in notes
+    line = refusal("train", data, *QUICK, "--preset", "paper", "--out", out)
+    assert "learned nothing" in line
+    assert "channelkan inspect" in line
+    assert not out.exists()
     notes = run("evaluate", data).err
     assert "one antenna" in notes
     assert "channelkan inspect" in notes

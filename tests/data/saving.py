@@ -9,6 +9,7 @@ import scipy.io
 import torch
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
+FORMAT_1 = Path(__file__).parents[1] / "format_1"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the outside data isn't here")
 
 

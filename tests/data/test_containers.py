@@ -1,4 +1,6 @@
 import os
+import struct
+import zlib
 from pathlib import Path
 
 import h5py
@@ -9,6 +11,7 @@ import torch
 
 from channelkan_fast import InputError
 from channelkan_fast.data import FileOptions, Sampler, open_dataset
+from tests.cli.running import imported_by
 from tests.data.saving import (
     fields,
     noise,
@@ -98,9 +101,50 @@ def save_cells(path, version, arrays):
 def test_cells_of_one_shape_are_stacked(version, tmp_path):
     path = save_cells(tmp_path / "cells.mat", version, list(H))
     np.testing.assert_array_equal(read_all(open_dataset(path)), H)
-    ragged = save_cells(tmp_path / "ragged.mat", version, [H[0], H[1, :, :-1]])
-    with pytest.raises(InputError, match="cell"):
-        read_all(open_dataset(ragged))
+    ragged = save_cells(tmp_path / "ragged.mat", version, [H[0, :, :-1], H[1], H[2]])
+    with pytest.raises(InputError, match=r"cell \{1\} is \(3, 19, 7\).*2 of the 3 are \(3, 20, 7"):
+        open_dataset(ragged)
+
+
+def test_unequal_cells_beside_the_channel_do_no_harm(tmp_path):
+    notes = np.array([np.ones((2, 2)), np.ones(3)], object)
+    path = save_v5(tmp_path / "a.mat", H=H, notes=notes)
+    np.testing.assert_array_equal(read_all(open_dataset(path)), H)
+
+
+def test_a_filter_is_read_with_hdf5plugin_and_named_without(tmp_path):
+    plugin = pytest.importorskip("hdf5plugin")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("H", data=H.round(), **plugin.Blosc())
+    try:
+        h5py.h5z.unregister_filter(plugin.BLOSC_ID)
+        with pytest.raises(InputError, match=r"filter Blosc \(32001\).*pip install hdf5plugin"):
+            open_dataset(tmp_path / "a.h5")
+    finally:
+        plugin.register("blosc")
+    command = ["-m", "channelkan_fast", "predict", "a.h5", "--model", "hold", "--out", "b.npy"]
+    imported_by(command, tmp_path)  # a new process, in which no filter is registered yet
+    np.testing.assert_array_equal(np.load(tmp_path / "b.npy")[:, :, 0], H.round()[:, :, -1])
+
+
+@pytest.mark.parametrize("virtual", [False, True], ids=["link", "virtual"])
+def test_values_in_another_file_are_read_and_its_loss_is_named(virtual, tmp_path):
+    source = save_hdf5(tmp_path / "source.h5", a=H[:, :, :16], b=H[:, :, 16:])
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for name, theirs, steps in [("run/history", "a", 16), ("run/target", "b", 4)]:
+            if virtual:
+                layout = h5py.VirtualLayout((5, 3, steps, 7), np.complex64)
+                layout[...] = h5py.VirtualSource(source.name, theirs, layout.shape)
+                file.create_virtual_dataset(name, layout)
+            else:
+                file[name] = h5py.ExternalLink(source.name, theirs)
+    data = open_dataset(tmp_path / "a.h5")
+    np.testing.assert_array_equal(read_all(data), H)
+    assert source in data.paths
+    del data
+    source.unlink()
+    with pytest.raises(InputError, match=r"'run/history' .* (link|virtual).*source\.h5"):
+        open_dataset(tmp_path / "a.h5")
 
 
 class MakesFolder:
@@ -153,6 +197,16 @@ def test_a_v5_file_that_ends_in_zeros_is_named(content, tmp_path):
     os.truncate(path, size // 3)
     os.truncate(path, size)
     with pytest.raises(InputError, match=r"a\.mat is damaged.*no MATLAB element"):
+        open_dataset(path)
+
+
+def test_damage_that_crashes_scipy_is_named(tmp_path):
+    path = save_v5(tmp_path / "a.mat", H=H)
+    header, matrix = path.read_bytes()[:128], path.read_bytes()[128:]
+    values_tag = struct.pack("<II", 7, 4 * H.size)
+    deflated = zlib.compress(matrix.replace(values_tag, bytes(4) + values_tag[4:]))
+    path.write_bytes(header + struct.pack("<II", 15, len(deflated)) + deflated)
+    with pytest.raises(InputError, match=r"a\.mat is damaged"):
         open_dataset(path)
 
 

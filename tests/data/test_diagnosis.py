@@ -47,6 +47,21 @@ def test_each_fault_is_named_and_no_other(channel, cause):
     assert cause in finding
 
 
+@pytest.mark.parametrize("floor", ["noise", "channel"])
+@pytest.mark.parametrize(("start", "stop"), [(6, 59), (100, 126), (0, 120)])
+def test_a_narrow_signal_is_kept_and_not_called_junk(floor, start, stop):
+    signal = fading(users=1, antennas=1, steps=64, subcarriers=256).astype(complex)
+    channel = 0.003 * (signal if floor == "channel" else noise(*signal.shape))
+    channel[..., start:stop] = signal[..., start:stop]
+    (finding,) = diagnose(channel, np.arange(256)).findings
+    assert finding.startswith(f"Null subcarriers: {256 - stop + start} ")
+    assert finding.endswith(f"--subcarriers {start}:{stop}")
+    channel[..., 200:203] = 300
+    (finding,) = diagnose(channel, np.arange(256)).findings
+    assert finding.startswith("Junk subcarriers: 200:203 ")
+    assert finding.endswith(f"--subcarriers {start}:{stop}")
+
+
 def test_nan_is_reported_with_the_files_own_index():
     assert (
         "NaN or Inf, on subcarriers 103" in diagnose(spoilt([3], np.nan), INDEX + 100).findings[0]

@@ -13,7 +13,7 @@ from channelkan_fast.data import simulate as simulation
 from channelkan_fast.data.simulate import Scenario, simulate
 from channelkan_fast.reference import ar_forecast
 from tests.cli.running import refusal, run
-from tests.data.saving import noise, read_all
+from tests.data.saving import FORMAT_1, noise, read_all
 
 SMALL = Scenario(rows=1, columns=2, subcarriers=8)
 
@@ -27,9 +27,9 @@ def assert_mean_nmse(prediction, target, expected):
 
 def test_the_default_cell_is_as_hard_as_llm4cps():
     pytest.importorskip("sionna")
-    history, target = simulate(200, Scenario(speed="100")).read(0, 200)
+    history, target = simulate(200, Scenario(speed="100"), seed=0).read(0, 200)
     assert_mean_nmse(history[:, :, -1:], target, 1.58)
-    history, target = simulate(400).read(0, 400)
+    history, target = simulate(400, seed=0).read(0, 400)
     power = np.mean(abs(history) ** 2, (1, 2, 3), keepdims=True)
     noisy = history + noise(*history.shape) * np.sqrt(power / 2 * 10**-1.8)
     assert_mean_nmse(ar_forecast(torch.tensor(noisy), 4).numpy(), target, 0.018)
@@ -91,6 +91,21 @@ def test_the_command_writes_what_the_function_returns(tmp_path):
         assert json.loads(file.attrs["settings"])["carrier_ghz"] == 3.5
 
 
+def test_without_a_seed_each_file_has_new_users_and_says_how_to_repeat_them(tmp_path):
+    pytest.importorskip("sionna")
+    options = ["--speed", 60, "--rows", 1, "--columns", 1, "--out", tmp_path / "a.h5"]
+
+    def simulated(*more):
+        printed = run("simulate", *options, *more).err.split("--seed ")[1]
+        with h5py.File(tmp_path / "a.h5") as file:
+            assert json.loads(file.attrs["settings"])["seed"] == int(printed)
+            return int(printed), {user.tobytes() for user in file["history"]}
+
+    (seed, first), (_, second) = simulated("--users", 3), simulated("--users", 3)
+    assert len(first | second) == 6
+    assert simulated("--users", 3, "--seed", seed) == (seed, first)
+
+
 def test_a_range_of_speeds():
     speeds = Scenario(speed="30:60").speeds(500, np.random.default_rng(0))
     assert 30 <= speeds.min() < 31 < 59 < speeds.max() <= 60
@@ -115,6 +130,7 @@ def test_wrong_speeds(speed):
 )
 def test_a_refusal_leaves_earlier_output(options, cause, tmp_path):
     out = tmp_path / "a.h5"
-    out.write_text("earlier")
+    earlier = (FORMAT_1 / "data.h5").read_bytes()
+    out.write_bytes(earlier)
     assert cause in refusal("simulate", "--out", out, *options.split())
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [earlier]

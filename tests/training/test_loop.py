@@ -1,5 +1,7 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -7,10 +9,13 @@ import torch
 from channelkan_fast import InputError
 from channelkan_fast.architectures import build_model, load_model
 from channelkan_fast.catalog import load_predictor
+from channelkan_fast.data import Dataset
 from channelkan_fast.evaluation import evaluate
 from channelkan_fast.training import Recipe, train
 from channelkan_fast.training.batches import Batches
-from tests.training.channels import SIZES, dataset, small_config
+from channelkan_fast.training.processes import Processes
+from channelkan_fast.training.state import Standing
+from tests.training.channels import SIZES, dataset, fading, small_config
 
 RECIPE = Recipe(steps=30, batch=8)
 SOAP = replace(RECIPE, optimiser="soap")
@@ -24,6 +29,11 @@ def out(tmp_path):
 def run(out, recipe=RECIPE, architecture="channelkan", data=None, preset="paper", **options):
     model = build_model(architecture, small_config(preset), seed=recipe.seed)
     return train(model, [(data or dataset()).split(0.25, 0)], recipe, out, **options)
+
+
+def an_earlier_model(out):
+    build_model("channelkan", small_config(), seed=9).save(out)
+    return out.read_bytes()
 
 
 def assert_same_weights(first, second):
@@ -81,12 +91,12 @@ def test_an_interrupted_run_resumes_to_the_same_weights(
 ):
     unbroken = tmp_path / "unbroken.safetensors"
     expected = run(unbroken, recipe, architecture)
-    out.write_text("an earlier model")
+    earlier = an_earlier_model(out)
     with monkeypatch.context() as patch:
         spoil(patch, 17, interrupt)
         with pytest.raises(KeyboardInterrupt):
             run(out, recipe, architecture)
-    assert out.read_text() == "an earlier model"
+    assert out.read_bytes() == earlier
     drawn = spoil(monkeypatch, None, None)
     assert run(out, recipe, architecture) == expected
     assert [step for step in drawn if step >= 4] == list(range(15, 30))  # validation draws 0 to 3
@@ -94,9 +104,20 @@ def test_an_interrupted_run_resumes_to_the_same_weights(
     assert set(tmp_path.iterdir()) == {out, unbroken}
 
 
+def with_one_value_conjugated(step):
+    channel = fading()
+    channel[11, 1, step, 2] = channel[11, 1, step, 2].conj()
+    return Dataset.from_arrays(channel[:, :, :8], channel[:, :, 8:])
+
+
 @pytest.mark.parametrize(
     ("other", "cause"),
-    [({"recipe": replace(RECIPE, steps=31)}, "steps"), ({"data": dataset(seed=1)}, "data")],
+    [
+        ({"recipe": replace(RECIPE, steps=31)}, "steps"),
+        ({"data": with_one_value_conjugated(3)}, "data"),
+        ({"data": with_one_value_conjugated(9)}, "data"),
+        ({"data": dataset(other_band=True)}, "data"),
+    ],
 )
 def test_another_run_neither_takes_nor_discards_the_saved_state(out, interrupted, other, cause):
     with pytest.raises(InputError, match=f"differs in {cause}: pass --restart"):
@@ -136,17 +157,60 @@ def test_nan_stops_the_run_and_keeps_the_best_model(out, recipe, monkeypatch):
     assert list(out.parent.iterdir()) == [out]
 
 
-def test_untrained_weights_never_replace_an_earlier_model(out):
-    out.write_text("an earlier model")
+@pytest.mark.parametrize("rate", [1e30, 0.9, 1e-12], ids=["nan", "diverges", "stands still"])
+@pytest.mark.parametrize("loss", ["nmse", "db"])
+def test_a_run_that_learns_nothing_fails_and_replaces_nothing(out, rate, loss):
+    earlier = an_earlier_model(out)
     with pytest.raises(InputError, match=r"untouched.*lower --rate"):
-        run(out, replace(RECIPE, rate=1e30))
-    assert out.read_text() == "an earlier model"
+        run(out, replace(RECIPE, rate=rate, loss=loss), preset="array")
+    assert (out.read_bytes(), list(out.parent.iterdir())) == (earlier, [out])
 
 
-def test_the_best_weights_are_kept_and_not_the_last(out):
-    outcome = run(out, replace(RECIPE, rate=30.0), preset="array")
-    assert outcome.best_step == 0 < outcome.curve[-1][0]
-    assert not load_model(out).fusion.weight.any()
+def test_a_lucky_first_step_is_not_learning():
+    def learned(*losses):
+        return Standing(2, list(enumerate(losses))).has_learned("nmse")
+
+    assert not learned(1, 0.995, 40)
+    assert learned(1, 0.9, 40)
+    assert learned(1, 1.2, 0.995)
+
+
+def test_the_best_weights_are_kept_and_not_the_last(out, monkeypatch):
+    monkeypatch.setattr(Recipe, "rate_at", lambda _, step: 3e-3 if step < 15 else 30)
+    outcome = run(out)
+    assert outcome.best_step == 15
+    (result,) = evaluate(dataset(), [load_predictor(out, **SIZES)])
+    assert result.mean.nmse < 1 < outcome.curve[-1][1]
+
+
+def test_a_second_run_to_one_output_is_refused_while_the_first_goes_on(out, monkeypatch):
+    def second_run(history):
+        with ThreadPoolExecutor() as pool, pytest.raises(InputError, match="another run"):
+            pool.submit(run, out, resume=False).result()
+        return history
+
+    drawn = spoil(monkeypatch, 17, second_run)
+    assert run(out).best_step > 17
+    assert 17 in drawn
+
+
+def test_data_of_both_bands_is_refused(out):
+    splits = [dataset(other_band=band).split(0.25, 0) for band in (False, True)]
+    with pytest.raises(InputError, match="a model for each"):
+        train(build_model("channelkan", small_config()), splits, RECIPE, out)
+
+
+@pytest.mark.parametrize("whole_users", [False, True])
+def test_padding_gets_no_noise_and_thins_out_neither_the_noise_nor_the_loss(whole_users):
+    channel = np.zeros((50, 10, 10, 8), np.complex64)
+    channel[:, 3:7, :, 2:] = 3
+    data = Dataset.from_arrays(channel[:, :, :8], channel[:, :, 8:])
+    recipe, alone = Recipe(batch=500, snr=(10, 10)), Processes(torch.device("cpu"))
+    history, target = Batches([data], recipe, whole_users, alone).draw(0)
+    noise = history - target[:, :, :1]
+    assert not noise[target[:, :, :1].expand_as(noise) == 0].any()
+    assert target.abs().square().mean().item() == pytest.approx(1)
+    assert noise.abs().square().mean().item() == pytest.approx(0.1, rel=0.03)
 
 
 def test_fdd_targets_are_refused_for_a_model_with_the_forecast(out):

@@ -1,18 +1,21 @@
 """HDF5, which includes MATLAB's v7.3 and the files that `channelkan simulate` writes."""
 
 from collections.abc import Iterator
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from ...errors import InputError
+from ...kinds import VERSION_ATTRIBUTE
 from ..boxes import Box
-from ..variable import Variable, plain_chunks, type_name
+from ..variable import BROKEN_LINK, UNEQUAL_CELLS, Variable, plain_chunks, type_name
+from .cells import odd_cell
+from .hdf5_sources import obstacle, source_files
 from .inflating import Inflater
 
-VERSION_ATTRIBUTE = "channelkan_format_version"
 FORMAT_VERSION = 1
 
 
@@ -25,27 +28,44 @@ def variables(path: Path) -> Iterator[Variable]:
         )
     with path.open("rb") as header:
         from_matlab = header.read(6) == b"MATLAB"
-    for dataset in _datasets(file):
-        if not from_matlab and "MATLAB_class" not in dataset.attrs:
-            yield _plain(path, dataset)
-        elif h5py.check_ref_dtype(dataset.dtype):
-            yield _cells(path, dataset)
+    for name, item in _members(file, "", {file}):
+        if isinstance(item, h5py.ExternalLink):
+            missing = f"is a link to {item.path!r} in {item.filename}, which can't be opened"
+            yield Variable.unreadable(path, name, BROKEN_LINK, missing)
+            continue
+        is_matlabs = from_matlab or "MATLAB_class" in item.attrs
+        if is_matlabs and h5py.check_ref_dtype(item.dtype):
+            yield _cells(path, name, item)
         else:
-            yield _reversed(path, dataset)
+            read = _reversed if is_matlabs else _plain
+            why_not, sources = cache(partial(obstacle, item)), tuple(source_files(item))
+            yield replace(read(path, name, item), obstacle=why_not, sources=sources)
 
 
-def _datasets(file: h5py.File) -> list[h5py.Dataset]:
-    # MATLAB keeps the contents of cells under #refs#, often by the thousand.
-    found = [file.get(name) for name in file if name not in ("#refs#", "#subsystem#")]
-    for group in [item for item in found if isinstance(item, h5py.Group)]:
-        group.visititems(lambda _, item: found.append(item))
-    return [item for item in found if isinstance(item, h5py.Dataset) and item.shape is not None]
+def _members(
+    group: h5py.Group, prefix: str, seen: set[h5py.Group]
+) -> Iterator[tuple[str, h5py.Dataset | h5py.ExternalLink]]:
+    """Each dataset, and each link to a missing file, by the name that it has in this file."""
+    for key in group:
+        # MATLAB keeps the contents of cells under #refs#, often by the thousand.
+        if key in ("#refs#", "#subsystem#"):
+            continue
+        name, item, link = f"{prefix}{key}", group.get(key), group.get(key, getlink=True)
+        if isinstance(link, h5py.SoftLink) and (prefix or isinstance(item, h5py.Group)):
+            continue  # a second name for what is listed anyway
+        if isinstance(item, h5py.Group) and item not in seen:
+            seen.add(item)
+            yield from _members(item, f"{name}/", seen)
+        elif isinstance(item, h5py.Dataset) and item.shape is not None:
+            yield name, item
+        elif item is None and isinstance(link, h5py.ExternalLink):
+            yield name, link
 
 
-def _plain(path: Path, dataset: h5py.Dataset) -> Variable:
+def _plain(path: Path, name: str, dataset: h5py.Dataset) -> Variable:
     return Variable(
         path,
-        dataset.name[1:],
+        name,
         dataset.shape,
         type_name(dataset.dtype),
         lambda: dataset.dtype,
@@ -60,12 +80,12 @@ def _is_mappable(path: Path, dataset: h5py.Dataset) -> bool:
     return as_stored and path.samefile(dataset.file.filename)
 
 
-def _reversed(path: Path, dataset: h5py.Dataset) -> Variable:
+def _reversed(path: Path, name: str, dataset: h5py.Dataset) -> Variable:
     """A MATLAB array: column-major, so HDF5 has its axes in reverse."""
     inflater = Inflater(dataset)
     return Variable(
         path,
-        dataset.name[1:],
+        name,
         dataset.shape[::-1],
         type_name(dataset.dtype),
         lambda: dataset.dtype,
@@ -75,24 +95,39 @@ def _reversed(path: Path, dataset: h5py.Dataset) -> Variable:
     )
 
 
-def _cells(path: Path, dataset: h5py.Dataset) -> Variable:
+def _cells(path: Path, name: str, dataset: h5py.Dataset) -> Variable:
     """A cell array, stacked along new leading axes if it holds arrays of one shape."""
-    name, references = dataset.name[1:], dataset[()].T
+    references = dataset[()].T
     first = dataset.file[references.flat[0]]
     if not isinstance(first, h5py.Dataset):
         return Variable.held(path, name, references, from_matlab=True)
     shape = references.squeeze().shape + first.shape[::-1]
 
+    def cells() -> list[h5py.Dataset]:
+        return [dataset.file[reference] for reference in references.flat]
+
+    @cache
+    def why_not() -> str | None:
+        return odd_cell(list(map(_form, cells())), references.shape) or obstacle(first)
+
     @cache
     def stacked() -> np.ndarray:
-        cells = [dataset.file[reference] for reference in references.flat]
-        form = (first.shape, first.dtype)
-        if not all(isinstance(c, h5py.Dataset) and (c.shape, c.dtype) == form for c in cells):
-            raise InputError(f"the cells of {name!r} in {path} differ in shape or type")
-        return np.stack([cell[()].T for cell in cells]).reshape(shape)
+        return np.stack([cell[()].T for cell in cells()]).reshape(shape)
 
     def fetch(box: Box) -> np.ndarray:
         return stacked()[box]
 
     kind = f"cells of {type_name(first.dtype)}"
-    return Variable(path, name, shape, kind, lambda: first.dtype, fetch, from_matlab=True)
+    if "MATLAB_empty" in first.attrs and (odd := why_not()):
+        return Variable.unreadable(path, name, UNEQUAL_CELLS, odd)
+    return Variable(
+        path, name, shape, kind, lambda: first.dtype, fetch, from_matlab=True, obstacle=why_not
+    )
+
+
+def _form(cell: h5py.Dataset | h5py.Group) -> str:
+    if not isinstance(cell, h5py.Dataset):
+        return "a struct"
+    if "MATLAB_empty" in cell.attrs:
+        return "empty"
+    return f"{cell.shape[::-1]} {type_name(cell.dtype)}"

@@ -1,4 +1,7 @@
-"""MATLAB's formats before v7.3, which hold at most 2 GB in a variable and are loaded whole."""
+"""MATLAB's formats before v7.3, which hold at most 2 GB in a variable and are loaded whole.
+
+SciPy's reader trusts the file, and some damage crashes it, so it runs in a process of its own.
+"""
 
 import os
 import struct
@@ -12,7 +15,9 @@ import numpy as np
 import scipy.io
 
 from ...errors import InputError
-from ..variable import Variable, type_name
+from ...isolation import isolated
+from ..variable import UNEQUAL_CELLS, Variable, type_name
+from .cells import odd_cell
 
 _MATRIX, _COMPRESSED = 14, 15
 _ELEMENT_TYPES = {*range(1, 8), 9, *range(12, 19)}
@@ -24,7 +29,7 @@ def variables(path: Path) -> Iterator[Variable]:
         version = scipy.io.matlab.matfile_version(file)[0]
         if version == 2:
             raise InputError(f"{path} is damaged or cut off: it has a v7.3 header but no data")
-        listing = scipy.io.whosmat(file)
+        listing = isolated(scipy.io.whosmat, file)
         if version == 1:
             _check_element_types(file)
     for name, shape, matlab_class in listing:
@@ -37,7 +42,7 @@ def variables(path: Path) -> Iterator[Variable]:
 
 
 def _check_element_types(file: BinaryIO) -> None:
-    """SciPy crashes the process on an unknown type, such as an unfinished download's zeros."""
+    """SciPy may misread an unknown type, such as an unfinished download's zeros."""
     file.seek(_HEADER_BYTES - 2)
     tags = struct.Struct("<II" if file.read(2) == b"IM" else ">II")
     while len(tag := file.read(tags.size)) == tags.size:
@@ -51,7 +56,7 @@ def _check_element_types(file: BinaryIO) -> None:
 
 def _load(path: Path, name: str) -> np.ndarray:
     with path.open("rb") as file:
-        return np.asarray(scipy.io.loadmat(file, variable_names=[name])[name])
+        return np.asarray(isolated(scipy.io.loadmat, file, variable_names=[name])[name])
 
 
 def _unloaded(path: Path, name: str, shape: tuple[int, ...], matlab_class: str) -> Variable:
@@ -73,15 +78,21 @@ def _members(path: Path, name: str, value: Any) -> Iterator[Variable]:
     if array.dtype.names and array.size == 1:
         for field in array.dtype.names:
             yield from _members(path, f"{name}/{field}", array[field].item())
-    elif array.dtype == object and _holds_like_arrays(array):
-        stacked = np.stack(list(array.flat))
-        stacked = stacked.reshape(array.squeeze().shape + stacked.shape[1:])
-        variable = Variable.held(path, name, stacked, from_matlab=True)
-        yield replace(variable, type_name=f"cells of {type_name(stacked.dtype)}")
+    elif array.dtype == object and _holds_numbers(array):
+        yield _cells(path, name, array)
     else:
         yield Variable.held(path, name, array, from_matlab=True)
 
 
-def _holds_like_arrays(cells: np.ndarray) -> bool:
-    numeric = all(isinstance(cell, np.ndarray) and cell.dtype.kind in "cfiu" for cell in cells.flat)
-    return numeric and len({cell.shape for cell in cells.flat}) == 1
+def _holds_numbers(cells: np.ndarray) -> bool:
+    kinds = {cell.dtype.kind if isinstance(cell, np.ndarray) else "O" for cell in cells.flat}
+    return bool(kinds) and kinds <= set("cfiu")
+
+
+def _cells(path: Path, name: str, cells: np.ndarray) -> Variable:
+    if odd := odd_cell([str(cell.shape) for cell in cells.flat], cells.shape):
+        return Variable.unreadable(path, name, UNEQUAL_CELLS, odd)
+    stacked = np.stack(list(cells.flat))
+    stacked = stacked.reshape(cells.squeeze().shape + stacked.shape[1:])
+    variable = Variable.held(path, name, stacked, from_matlab=True)
+    return replace(variable, type_name=f"cells of {type_name(stacked.dtype)}")

@@ -19,7 +19,7 @@ def variables(path: Path) -> Iterator[Variable]:
         return
     with zipfile.ZipFile(path) as archive:
         for member in archive.namelist():
-            if member.endswith(".npy"):
+            if member.endswith(".npy") and not Path(member).name.startswith("._"):  # macOS's twins
                 with archive.open(member) as file:
                     shape, _, dtype = _header(file)
                 yield _archived(path, member.removesuffix(".npy"), shape, dtype)
