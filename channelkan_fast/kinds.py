@@ -60,6 +60,5 @@ def _kind_of_container(path: Path) -> Kind:
     else:
         import scipy.io
 
-        with path.open("rb") as file:
-            names = [name for name, _, _ in isolated(scipy.io.whosmat, file)]
+        names = [name for name, _, _ in isolated(scipy.io.whosmat, str(path))]
     return Kind.PREDICTION if names == [PREDICTION_VARIABLE] else Kind.DATA

@@ -58,7 +58,7 @@ def claim(path: PathLike, kind: Kind | None = None) -> Iterator[Path]:
     """
     with ExitStack() as held:
         with _writing(path):
-            target = Path(path).resolve()
+            target = Path(os.path.realpath(path))
             if not target.parent.is_dir():
                 raise InputError(f"can't write {path}: its folder doesn't exist")
             _check_replaceable(path, kind)

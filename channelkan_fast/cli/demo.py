@@ -36,7 +36,7 @@ def demo(out: Path, users: int, steps: int) -> None:
     from ..data.simulate import Scenario, simulate
     from ..evaluation import evaluate
     from ..plots import plot_results
-    from ..training import Recipe, train
+    from ..training import NothingLearned, Recipe, train
 
     out.mkdir(parents=True, exist_ok=True)
     weights, plot = out / "demo.safetensors", out / "nmse.png"
@@ -51,10 +51,15 @@ def demo(out: Path, users: int, steps: int) -> None:
 
     note(f"2/3 Training the array preset for {steps:,} steps")
     recipe = Recipe.for_model(config, steps=steps)
-    train(build_model("channelkan", config), [data.split(0.1, 0)], recipe, weights, resume=False)
+    model = build_model("channelkan", config)
+    names: list[str | Path] = ["uma-array", "ar", "hold"]
+    try:
+        train(model, [data.split(0.1, 0)], recipe, weights, resume=False)
+        names.insert(0, weights)
+    except NothingLearned:
+        note("That was too short to learn anything, so there is no new model: give it more --steps")
 
     note(f"3/3 Evaluating on {len(test):,} other users, and timing")
-    names: list[str | Path] = [weights, "uma-array", "ar", "hold"]
     forecasters = [load_predictor(name, *sizes) for name in names]
     results = evaluate(test, forecasters, [SNR], label="Evaluating")
     plot_results(results, plot)
@@ -71,7 +76,8 @@ def demo(out: Path, users: int, steps: int) -> None:
         ["model", *SCORE_HEADERS, "ms", "ms, plain torch"],
         rows,
     )
-    print(printable(f"The plot is {plot}, and the model {weights}."))
+    saved = f", and the model {weights}" if weights in names else ""
+    print(printable(f"The plot is {plot}{saved}."))
 
 
 def median_ms(run: Callable[[Any], Any], argument: Any) -> float:

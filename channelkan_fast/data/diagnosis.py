@@ -36,19 +36,19 @@ class Diagnosis:
 
 def take_sample(tracks: Tracks) -> np.ndarray:
     """`[user, antenna, time, subcarrier]`: users from all over the file, a few antennas of each."""
-    sample = _sample(tracks, SAMPLE_USERS, SAMPLE_ANTENNAS)
+    sample = _sample(tracks, SAMPLE_USERS, SAMPLE_ANTENNAS, spread=True)
     if sample.any() or tracks.antennas <= SAMPLE_ANTENNAS:
         return sample
-    wider = _sample(tracks, FEW_USERS, tracks.antennas)  # the first ones may be padding
+    wider = _sample(tracks, FEW_USERS, tracks.antennas, spread=False)  # those may be padding
     return wider[:, wider.any((0, 2, 3))] if wider.any() else sample
 
 
-def _sample(tracks: Tracks, users: int, antennas: int) -> np.ndarray:
+def _sample(tracks: Tracks, users: int, antennas: int, spread: bool) -> np.ndarray:
     snapshots = max(1, BLOCK_SIZE // (antennas * tracks.subcarriers))
     steps = min(len(tracks.steps), SAMPLE_STEPS, snapshots)
     users, box = min(users, snapshots // steps), []
     for size in tracks.user_shape:
-        box.append(slice(0, size, -(-size // users)))
+        box.append(slice(0, size, -(-size // users)) if spread else slice(0, min(size, users)))
         users //= len(range(size)[box[-1]])
     for size in tracks.layout.sizes("antenna"):
         box.append(slice(0, min(size, antennas)))

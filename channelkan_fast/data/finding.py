@@ -10,8 +10,7 @@ from .variable import UNREAD_TYPES, Variable
 
 def data_files(folder: Path) -> list[Path]:
     """Hidden files aren't data: macOS leaves a `._` twin of each file that it copies."""
-    visible = (file for file in folder.iterdir() if not file.name.startswith("."))
-    return sorted(file for file in visible if file.suffix.lower() in READERS)
+    return sorted(file for file in folder.glob("[!.]*") if file.suffix.lower() in READERS)
 
 
 def history_file(path: Path) -> Path:

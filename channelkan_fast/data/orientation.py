@@ -17,6 +17,8 @@ from .variable import Variable
 CUBE_SIZE, LONGEST_SIDE = 2**17, 64
 FEWEST_STEPS, FEWEST_SUBCARRIERS, MANY_USERS = 5, 8, 4
 CORRELATED, VERY_CORRELATED = 0.3, 0.85
+BACKWARD_USERS = 0.25  # the share whose negative delays speak against a frequency axis
+USUAL_BAND = 24  # subcarriers; most bands have more, and most histories and linear arrays fewer
 _BINS = 128
 
 
@@ -169,14 +171,17 @@ def _is_rather_time(rival: _Axis, assumed: _Axis) -> bool:
 
 
 def _is_rather_frequency(rival: _Axis, assumed: _Axis) -> bool:
-    # Widely spaced subcarriers fail the last two tests, but seldom beside a longer array.
-    doubtful = assumed.correlation < CORRELATED or assumed.backward_share >= 0.25
-    return assumed.is_patterned or (doubtful and rival.length > assumed.length)
+    # Widely spaced subcarriers are doubtful too, but seldom fewer than the antennas.
+    doubtful = assumed.correlation < CORRELATED or assumed.backward_share >= BACKWARD_USERS
+    if rival.has_many_users:
+        return assumed.is_patterned or (doubtful and rival.length > assumed.length)
+    # One user's steering vector is as one-sided as a delay profile.
+    return (doubtful or assumed.is_patterned) and rival.length > max(assumed.length, USUAL_BAND)
 
 
 def _are_swapped(time: _Axis, frequency: _Axis) -> bool:
     """A receding user's Doppler spectrum looks like a delay profile, so it takes two more signs."""
-    backward = frequency.backward_share >= 0.25
+    backward = frequency.backward_share >= BACKWARD_USERS
     short_and_moving = not frequency.is_flat and time.likeness > 0.5
     if not backward and (
         frequency.length < FEWEST_SUBCARRIERS or not (time.has_many_users or short_and_moving)

@@ -16,3 +16,13 @@ def test_the_demo_ends_with_a_table_and_a_plot(tmp_path, monkeypatch):
     assert float(rows["demo"][-1]) > 0
     assert (tmp_path / "demo-output" / "nmse.png").read_bytes().startswith(b"\x89PNG")
     assert ChannelKAN.load(tmp_path / "demo-output" / "demo.safetensors").config.prior
+
+
+def test_a_demo_too_short_to_learn_keeps_the_earlier_model(tmp_path):
+    ChannelKAN().save(tmp_path / "demo.safetensors")
+    earlier = (tmp_path / "demo.safetensors").read_bytes()
+    result = run("demo", "--users", 20, "--steps", 1, "--out", tmp_path)
+    assert "no new model" in result.err
+    assert "uma-array" in result.out
+    assert "demo " not in result.out
+    assert (tmp_path / "demo.safetensors").read_bytes() == earlier

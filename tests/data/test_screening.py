@@ -7,6 +7,7 @@ import pytest
 
 from channelkan_fast import InputError
 from channelkan_fast.data import FileOptions, open_dataset
+from channelkan_fast.data.layout import OWN_AXES
 from tests.cli.running import refusal, run
 from tests.data.saving import (
     SHARED,
@@ -51,9 +52,7 @@ GOOD = {
     "zero guards": H * (abs(np.arange(48) - 24) < 5),
     "unequal users": H * np.logspace(-12, 12, 8, dtype=np.float32)[:, None, None, None],
     "gaussian": noise(*H.shape),
-    "uniform": np.random.default_rng(0)
-    .random((*H.shape, 2), np.float32)
-    .view(np.complex64)[..., 0],
+    "uniform": np.random.default_rng(0).random((*H.shape, 2)) @ [1, 1j],
     "constant": np.full(H.shape, 1 + 1j),
     "a receding tone": np.exp(-0.3j * np.arange(20))[:, None] * np.ones(H.shape),
 }
@@ -103,7 +102,7 @@ def test_quadrigas_channels_in_another_order(order, users, tmp_path):
 
 def test_axes_are_always_obeyed(tmp_path):
     path = save_npy(tmp_path / "a.npy", H.swapaxes(2, 3))
-    assert open_dataset(path, FileOptions(axes="sample,antenna,time,subcarrier")).subcarriers == 20
+    assert open_dataset(path, FileOptions(axes=OWN_AXES)).subcarriers == 20
 
 
 @pytest.mark.parametrize("junk", [300, 300 * H[..., :3], 30 * noise(8, 8, 20, 3)])
@@ -137,10 +136,7 @@ def test_unsigned_iq(zero, form, tmp_path):
     stored, kind = counts + zero * (1 + 1j), np.min_scalar_type(zero)
     array, axes = {
         "fields": (fields(stored, "I", "Q", kind), None),
-        "axis": (
-            stored[..., None].view(float).astype(kind),
-            "sample,antenna,time,subcarrier,complex",
-        ),
+        "axis": (stored[..., None].view(float).astype(kind), f"{OWN_AXES},complex"),
         "complex": (stored, None),
     }[form]
     path = save_hdf5(tmp_path / "a.h5", H=array)

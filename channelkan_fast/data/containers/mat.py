@@ -29,10 +29,9 @@ def variables(path: Path) -> Iterator[Variable]:
         version = scipy.io.matlab.matfile_version(file)[0]
         if version == 2:
             raise InputError(f"{path} is damaged or cut off: it has a v7.3 header but no data")
-        listing = isolated(scipy.io.whosmat, file)
         if version == 1:
             _check_element_types(file)
-    for name, shape, matlab_class in listing:
+    for name, shape, matlab_class in isolated(scipy.io.whosmat, str(path)):
         if min(shape, default=0) < 0:
             raise ValueError(f"{name!r} claims the shape {shape}")
         if matlab_class in ("cell", "struct"):
@@ -55,8 +54,7 @@ def _check_element_types(file: BinaryIO) -> None:
 
 
 def _load(path: Path, name: str) -> np.ndarray:
-    with path.open("rb") as file:
-        return np.asarray(isolated(scipy.io.loadmat, file, variable_names=[name])[name])
+    return np.asarray(isolated(scipy.io.loadmat, str(path), variable_names=[name])[name])
 
 
 def _unloaded(path: Path, name: str, shape: tuple[int, ...], matlab_class: str) -> Variable:
