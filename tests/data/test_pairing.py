@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import pytest
 
@@ -90,3 +91,10 @@ def test_hidden_files_leave_a_folder_unambiguous(tmp_path):
         save_npy(tmp_path / name, part)
         (tmp_path / f"._{name}").write_bytes(b"\x00\x05\x16\x07")
     np.testing.assert_array_equal(read_all(opened(tmp_path)), H)
+
+
+def test_targets_may_be_a_soft_link(tmp_path):
+    arrays = {"run/history": PAST, "store/y": FUTURE}
+    with h5py.File(path := save_hdf5(tmp_path / "a.h5", **arrays), "r+") as file:
+        file["run/target"], file["run/default"] = map(h5py.SoftLink, ["/store/y", "/run/history"])
+    np.testing.assert_array_equal(read_all(opened(path)), H)

@@ -91,6 +91,13 @@ def test_the_5g_toolboxs_order_is_suggested(ports, steps, tmp_path):
     np.testing.assert_array_equal(read_all(data), channel)
 
 
+def test_sionnas_seven_axes_are_tested_too(tmp_path):
+    stored = H.reshape(8, 1, 1, 1, 8, 20, 48)
+    np.testing.assert_array_equal(read_all(open_dataset(save_npy(tmp_path / "a.npy", stored))), H)
+    swapped = save_npy(tmp_path / "b.npy", stored.swapaxes(5, 6))
+    np.testing.assert_array_equal(read_all(advised(swapped)), H)
+
+
 @needs_shared
 @pytest.mark.parametrize("order", [(0, 1, 3, 2), (0, 2, 1, 3)])
 @pytest.mark.parametrize("users", [slice(None), slice(30, 31)], ids=["all", "one"])

@@ -11,6 +11,7 @@ import numpy as np
 from ...errors import InputError
 from ...kinds import VERSION_ATTRIBUTE
 from ..boxes import Box
+from ..naming import is_history, is_target
 from ..variable import BROKEN_LINK, UNEQUAL_CELLS, Variable, plain_chunks, type_name
 from .cells import odd_cell
 from .hdf5_sources import obstacle, source_files
@@ -51,7 +52,8 @@ def _members(
         if key in ("#refs#", "#subsystem#"):
             continue
         name, item, link = f"{prefix}{key}", group.get(key), group.get(key, getlink=True)
-        if isinstance(link, h5py.SoftLink) and (prefix or isinstance(item, h5py.Group)):
+        has_a_part = not prefix or is_history(key) or is_target(key)
+        if isinstance(link, h5py.SoftLink) and not (has_a_part and isinstance(item, h5py.Dataset)):
             continue  # a second name for what is listed anyway
         if isinstance(item, h5py.Group) and item not in seen:
             seen.add(item)
