@@ -8,7 +8,7 @@ pytest.importorskip("sionna")
 
 def test_the_demo_ends_with_a_table_and_a_plot(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    result = run("demo", "--users", 20, "--steps", 4)
+    result = run("demo", "--users", 60, "--steps", 60)
     assert result.code == 0, result.err
     rows = {row[0]: row[1:] for row in map(str.split, result.out.splitlines()) if row}
     nmse = {name: float(rows[name][0]) for name in ("demo", "uma-array", "ar", "hold")}
@@ -16,3 +16,13 @@ def test_the_demo_ends_with_a_table_and_a_plot(tmp_path, monkeypatch):
     assert float(rows["demo"][-1]) > 0
     assert (tmp_path / "demo-output" / "nmse.png").read_bytes().startswith(b"\x89PNG")
     assert ChannelKAN.load(tmp_path / "demo-output" / "demo.safetensors").config.prior
+
+
+def test_a_demo_too_short_to_learn_keeps_the_earlier_model(tmp_path):
+    ChannelKAN().save(tmp_path / "demo.safetensors")
+    earlier = (tmp_path / "demo.safetensors").read_bytes()
+    result = run("demo", "--users", 20, "--steps", 1, "--out", tmp_path)
+    assert "no new model" in result.err
+    assert "uma-array" in result.out
+    assert "demo " not in result.out
+    assert (tmp_path / "demo.safetensors").read_bytes() == earlier
