@@ -1,0 +1,131 @@
+"""Trains the `doppler` weights on simulated users, and compares them with the other predictors.
+
+python -m bench.study.doppler train
+python -m bench.study.doppler check
+python -m bench.study.doppler score [FILE]
+"""
+
+import json
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+import torch
+from torch import Tensor
+
+from channelkan_fast.catalog import load_predictor
+from channelkan_fast.cli.tables import print_table
+from channelkan_fast.console import track
+from channelkan_fast.data.opening import open_dataset
+from channelkan_fast.data.simulate import Scenario
+from channelkan_fast.doppler import checkpoint
+from channelkan_fast.doppler.model import DopplerKAN
+from channelkan_fast.doppler.native import NativeDoppler
+from channelkan_fast.metrics import nmse
+from channelkan_fast.noise import quick_noise, seeded_generator
+
+from .doppler_cells import CHECKED_SPEEDS, Cell, checked_cells, training_cell, with_ports
+from .doppler_training import fit
+from .shipped import RESULTS
+
+CHECKED_SNRS = (0, 10, 18, 30, 40)
+CHECK_SEED = 100_000  # far from those of the training cells
+# The most NMSE allowed in any cell, as a share of each other predictor's.
+LIMITS = {"ar": 1.0, "hold": 1.0, "uma-array": 1.05}
+USERS_IN_A_TRAINING_CELL = 6
+
+Predictors = Mapping[str, Callable[[Any], Any]]
+app = click.Group(context_settings={"show_default": True})
+work_option = click.option("--work", type=Path, default="build/doppler", help="Keeps the users.")
+model_option = click.option("--model", default=checkpoint.ARCHITECTURE)
+
+
+@app.command()
+@work_option
+@click.option("--out", type=Path, default=checkpoint.SHIPPED_WEIGHTS)
+@click.option("--cells", default=500, help="Random scenarios to draw users from.")
+@click.option("--steps", default=8000)
+def train(work: Path, out: Path, cells: int, steps: int) -> None:
+    """Simulate random cells, and train on them from scratch."""
+    seeds = track(range(cells), "Simulating")
+    pool = [training_cell(n).cached_users(USERS_IN_A_TRAINING_CELL, n, work) for n in seeds]
+    torch.manual_seed(0)
+    torch.set_flush_denormal(True)  # saturated units make many, and they are slow
+    model = DopplerKAN()
+    fit(model, pool, steps, rate=4e-3, seed=0)
+    model.save(out)
+
+
+def predictors(model: str, subcarriers: int) -> Predictors:
+    """Ours, and each other one that takes 16 snapshots of that many subcarriers."""
+    others = [name for name in LIMITS if name != "uma-array" or subcarriers == 48]
+    ours = {"doppler": NativeDoppler(*checkpoint.read(model)).predict}
+    return ours | {name: load_predictor(name, 16, 4, subcarriers) for name in others}
+
+
+def errors(models: Predictors, history: Tensor, target: Tensor, snr_db: int) -> dict[str, Tensor]:
+    """Each predictor's NMSE for each user, all from the same noisy history."""
+    level = history.abs().square().mean((1, 2, 3), keepdim=True).sqrt() * 10 ** (-snr_db / 20)
+    noise = quick_noise(history.shape, seeded_generator(CHECK_SEED, snr_db))
+    noisy = (history + level * noise).numpy()
+    return {name: nmse(torch.as_tensor(model(noisy)), target) for name, model in models.items()}
+
+
+@app.command()
+@work_option
+@model_option
+@click.option("--users", default=12, help="Users at each speed of each scenario.")
+@click.option("--out", type=Path, default=RESULTS / "doppler.json")
+def check(work: Path, model: str, users: int, out: Path) -> None:
+    """Score fresh users in every cell of the grid; fail if another predictor wins any."""
+    results: list[dict[str, Any]] = []
+    rows = []
+    for seed, cell in enumerate(track(checked_cells(), "Checking"), start=CHECK_SEED):
+        history, target = cell.cached_users(users * len(CHECKED_SPEEDS), seed, work)
+        models, first = predictors(model, cell.scenario.subcarriers), len(results)
+        for snr_db in CHECKED_SNRS:
+            scores = errors(models, history, target, snr_db)
+            for turn, speed in enumerate(CHECKED_SPEEDS):
+                place = {"scenario": str(cell), "snr_db": snr_db, "speed_kmh": speed}
+                means = {name: e[turn :: len(CHECKED_SPEEDS)].mean() for name, e in scores.items()}
+                results.append(place | {name: float(f"{m:.4g}") for name, m in means.items()})
+        worst = {name: max(r["doppler"] / r[name] for r in results[first:]) for name in models}
+        rows.append([str(cell), *(f"{worst[n]:.2f}" if n in worst else "" for n in LIMITS)])
+    out.write_text("[\n" + ",\n".join(map(json.dumps, results)) + "\n]\n")
+    print_table("NMSE over each other predictor's, at its worst", ["scenario", *LIMITS], rows)
+    failures = [r for r in results if not meets_limits(r)]
+    print(*failures, f"Over a limit in {len(failures)} of {len(results)} cells.", sep="\n")
+    sys.exit(bool(failures))
+
+
+def meets_limits(result: Mapping[str, Any]) -> bool:
+    return all(result["doppler"] <= LIMITS[name] * result[name] for name in LIMITS.keys() & result)
+
+
+@app.command()
+@click.argument("file", type=Path, required=False)
+@work_option
+@model_option
+def score(file: Path | None, work: Path, model: str) -> None:
+    """Compare with `ar` on a file's users and their first ports, or on a simulated wide cell."""
+    if file is None:
+        wide = Scenario("15", carrier_ghz=3.5, subcarriers=273, spacing_khz=360, period_ms=5)
+        history, target = Cell(with_ports(wide, 64)).cached_users(60, CHECK_SEED - 1, work)
+    else:
+        data = open_dataset(file)
+        history, target = map(torch.tensor, data.read(0, len(data)))
+    models, rows = predictors(model, history.shape[-1]), []
+    antennas = history.shape[1]
+    cases = [(antennas, snr_db) for snr_db in (0, 10, 18, 30)]
+    for ports, snr_db in cases + [(ports, 18) for ports in (8, 4, 2, 1) if ports < antennas]:
+        scores = errors(models, history[:, :ports], target[:, :ports], snr_db)
+        share = scores["doppler"].mean() / scores["ar"].mean()
+        means = [f"{each.mean():.4f}" for each in scores.values()]
+        rows.append([str(ports), str(snr_db), *means, f"{share:.3f}"])
+    print_table("NMSE", ["ports", "dB", *models, "share of ar's"], rows)
+
+
+if __name__ == "__main__":
+    app()

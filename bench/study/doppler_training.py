@@ -1,0 +1,90 @@
+"""The recipe for the `doppler` weights."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from channelkan_fast.console import track
+from channelkan_fast.doppler.model import DopplerKAN
+from channelkan_fast.metrics import nmse
+from channelkan_fast.noise import quick_noise, seeded_generator
+
+Users = tuple[Tensor, Tensor]
+EXAMPLES_IN_A_STEP = 2
+DECAY = 0.998
+STEPS_BETWEEN_TURNS = 100
+
+
+class WhitenedAdam:
+    """Adam in the eigenvectors of the gradients' covariance, which is small enough to keep whole.
+
+    The log spectra that a network takes are nearly equal, so plain Adam is slow to part them.
+    """
+
+    def __init__(self, weights: Sequence[Tensor]) -> None:
+        self.weights, self.steps = weights, 0
+        size = sum(weight.numel() for weight in weights)
+        self.basis, self.covariance = torch.eye(size), torch.zeros(size, size)
+        self.mean, self.squares = torch.zeros(size), torch.zeros(size)
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        gradient = torch.cat(
+            [each.grad.flatten() for each in self.weights if each.grad is not None]
+        )
+        self.steps += 1
+        self.covariance.addr_(gradient, gradient, beta=DECAY, alpha=1 - DECAY)
+        self.mean.lerp_(gradient, 0.1)
+        self.squares.lerp_((gradient @ self.basis).square(), 1 - DECAY)
+        if self.steps % STEPS_BETWEEN_TURNS == 0:
+            self.squares, self.basis = torch.linalg.eigh(self.covariance)
+        squares = self.squares.clamp(min=0) / (1 - DECAY**self.steps)
+        # Until the covariance has full rank, the directions that it hasn't seen need more damping.
+        damping = squares.mean() * (1e-4 + math.exp(-self.steps / 200)) + 1e-20
+        change = self.basis @ (self.mean @ self.basis / (squares + damping).sqrt())
+        sizes = [weight.numel() for weight in self.weights]
+        for weight, part in zip(self.weights, change.split(sizes), strict=True):
+            weight -= rate * part.view_as(weight)
+
+
+def example(
+    pool: Sequence[Users], random: np.random.Generator, noise: torch.Generator
+) -> tuple[Tensor, Tensor, Tensor]:
+    """One user's noisy history, the instants to predict and the channel at them."""
+    history, target = pool[int(random.integers(len(pool)))]
+    user = torch.cat([history, target], 2)[random.integers(len(history))][None]
+    if random.random() < 0.5:
+        user = user.flip(2).conj().resolve_conj().flip(3)  # as likely a channel as the original
+    if random.random() < 0.15:  # neighbouring ports alone
+        user = user[:, : random.choice([1, 2, 4, 8, 8])]
+    past, ahead, kind = user[:, :, :-4], torch.arange(1.0, 5), random.random()
+    future = user[:, :, -4:]
+    if kind < 0.12:
+        past = past[:, :, -random.choice([2, 3, 4, 6, 8, 12]) :]
+    elif kind < 0.2 and _is_smooth(user):  # every other snapshot, and the instants between them
+        past, ahead, future = past[:, :, 1::2], torch.arange(5) / 2, user[:, :, -5:]
+    snr_db = random.choice([random.uniform(-3, 45), random.uniform(8, 25), 80], p=[0.77, 0.2, 0.03])
+    level = past.abs().square().mean().sqrt() * 10 ** (-snr_db / 20)
+    return past + level * quick_noise(past.shape, noise), ahead, future
+
+
+def _is_smooth(user: Tensor) -> bool:
+    """Whether the Doppler is low enough not to alias at twice the period."""
+    return bool(nmse(user[:, :, 1:], user[:, :, :-1]) < 0.5)
+
+
+def fit(model: DopplerKAN, pool: Sequence[Users], steps: int, rate: float, seed: int) -> None:
+    """Minimises the mean log NMSE, so that a user who is easy to predict counts as much as any."""
+    random, noise = np.random.default_rng(seed), seeded_generator(seed)
+    optimisers = [WhitenedAdam(list(network.parameters())) for network in model.children()]
+    for step in track(range(steps), "Training"):
+        model.zero_grad()
+        for _ in range(EXAMPLES_IN_A_STEP):
+            past, ahead, future = example(pool, random, noise)
+            (nmse(model(past, ahead), future) + 3e-6).log().sum().backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 3, error_if_nonfinite=True)
+        for optimiser in optimisers:
+            optimiser.step(rate * min((step + 1) / 50, 1 - step / steps))

@@ -1,0 +1,1 @@
+"""DopplerKAN: one small model for any array, band, history and instant."""
