@@ -3,6 +3,7 @@
 
 #include "arrays.h"
 #include "chebyshev_linear.h"
+#include "doppler.h"
 #include "engine.h"
 
 namespace CHANNELKAN_NAMESPACE {
@@ -260,6 +261,38 @@ py::cpp_function make_engine(Index steps, Index horizon, Index width, Index orde
   };
 }
 
+SpectrumNetwork checked_network(const Arrays& arrays, Index spectra) {
+  using Network = SpectrumNetwork;
+  require(arrays.size() == 5, "a network", "has five arrays");
+  return {spectra,
+          input(arrays[0], "spectra", {Network::kChannels, spectra, 3}),
+          input(arrays[1], "constants", {Network::kChannels, Network::kConstants + 1}),
+          input(arrays[2], "hidden", {Network::kWidth, Network::kWidth, 3}),
+          input(arrays[3], "bias", {Network::kWidth}),
+          input(arrays[4], "chebyshev", {Network::kDegree, Network::kWidth})};
+}
+
+// Returns predict(history, ahead, future, threads), which owns a copy of the weights.
+py::cpp_function make_doppler(Index beams, Index sweeps, Index cells, Arrays first, Arrays second,
+                              Arrays rest) {
+  const auto model = std::make_shared<const DopplerModel>(
+      DopplerModel{bounded(beams, "beams", 1, kMostSteps), bounded(sweeps, "sweeps", 1, kMostSteps),
+                   bounded(cells, "cells", 1, kMostSteps), checked_network(first, 5),
+                   checked_network(second, 7), checked_network(rest, 5)});
+  return [model](Array history, std::vector<double> ahead, Array future, Index threads) {
+    const float* in = input<Pair>(history, "history", {kAny, kAny, kAny, kAny});
+    const Index users = history.shape(0), antennas = bounded(history.shape(1), "A", 1, kMostSteps);
+    const Index steps = bounded(history.shape(2), "T", 1, Doppler::kMostSteps);
+    const Index width = bounded(history.shape(3), "K", 1, kMostWidth);
+    const Index instants = bounded(ahead.size(), "P", 1, kMostSteps);
+    for (double instant : ahead) require(std::abs(instant) <= 1e9, "ahead", "is out of range");
+    float* out = output<Pair>(future, "future", {users, antennas, instants, width});
+    run(threads, [&](int team) {
+      predict_doppler(*model, in, out, users, {antennas, steps, width}, ahead, team);
+    });
+  };
+}
+
 // Fastest first. Only the baseline module is safe to ask before the answer is known.
 std::vector<std::string> supported_isas() {
   std::vector<std::string> names;
@@ -312,6 +345,7 @@ PYBIND11_MODULE(CHANNELKAN_MODULE, module) {
   module.def("fusion", fusion);
   module.def("fusion_backward", fusion_backward);
   module.def("make_engine", make_engine);
+  module.def("make_doppler", make_doppler);
   module.def("default_threads", [] { return omp_get_max_threads(); });
   module.def("supported_isas", supported_isas);
   module.def("has_bf16_products", Bf16Pairs::available);

@@ -5,12 +5,13 @@
 
 namespace CHANNELKAN_NAMESPACE {
 
+constexpr float kLn2 = 0.69314718056f;
+constexpr float kRounder = 12582912.f + 127;  // leaves a biased exponent in the lowest bits
+
 // tanh(x) = e / (e + 2) with e = expm1(2x): accurate near 0, and exactly +-1 when saturated.
 // Several vectors go in step, because one alone would wait on its own long chain of latencies.
 template <int N>
 INLINE void tanh_in_place(Vec (&x)[N]) {
-  constexpr float kLn2 = 0.69314718056f;
-  constexpr float kRounder = 12582912.f + 127;  // leaves a biased exponent in the lowest bits
   Vec power[N], sum[N];
   UNROLL for (int i = 0; i < N; ++i) {
     x[i] = at_most(at_least(x[i], splat(-10)), splat(10));

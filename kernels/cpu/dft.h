@@ -141,6 +141,14 @@ class Dft {
       response_.emplace_back(kernel[k].re[0] / long_size, kernel[k].im[0] / long_size);
   }
 
+  // The length of each of the two arrays that `run` needs.
+  Index space() const { return fft_.size(); }
+
+  // Unscaled, on one row in each lane. `data` may change places with `spare`.
+  void run(Complex*& data, Complex*& spare) const {
+    chirp_.empty() ? fft_.run(data, spare) : convolve_with_chirp(data, spare);
+  }
+
   // `to` may be `from`.
   void forward(Planes from, Planes to, Index rows) const {
     Scratch<Complex> space(2 * fft_.size());
@@ -153,7 +161,7 @@ class Dft {
       const Index count = std::min(kLanes, rows - row);
       transpose(from.re.from(row), part(0), count, size_, true);
       transpose(from.im.from(row), part(1), count, size_, true);
-      chirp_.empty() ? fft_.run(data, spare) : convolve_with_chirp(data, spare);
+      run(data, spare);
       for (Index k = 0; k < size_; ++k) data[k] = data[k] * gain;
       transpose(part(0), to.re.from(row), size_, count);
       transpose(part(1), to.im.from(row), size_, count);

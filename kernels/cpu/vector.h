@@ -123,6 +123,19 @@ INLINE Vec shuffle(Vec a, Vec b) {
   return shuffle<Source>(a, b, std::make_integer_sequence<int, kLanes>{});
 }
 
+template <int Gap>
+constexpr int partner_lane(int i) {
+  return i ^ Gap;
+}
+
+// Every lane gets the lanes' sum, added in a fixed order.
+template <int Gap = kLanes / 2>
+INLINE Vec lane_sum(Vec value) {
+  value += shuffle<partner_lane<Gap>>(value, value);
+  if constexpr (Gap > 1) value = lane_sum<Gap / 2>(value);
+  return value;
+}
+
 struct Complex {
   Vec re, im;
 };
@@ -131,6 +144,7 @@ INLINE Complex operator+(Complex a, Complex b) { return {a.re + b.re, a.im + b.i
 INLINE Complex operator-(Complex a, Complex b) { return {a.re - b.re, a.im - b.im}; }
 INLINE Complex operator*(Complex a, Vec b) { return {a.re * b, a.im * b}; }
 INLINE Complex conj(Complex a) { return {a.re, -a.im}; }
+INLINE Vec power(Complex a) { return a.re * a.re + a.im * a.im; }
 
 // sum + a * b, in four fused multiply-adds.
 INLINE Complex add_product(Complex sum, Complex a, Complex b) {

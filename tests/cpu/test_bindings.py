@@ -9,6 +9,8 @@ from channelkan_fast.kernels import cpu
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from channelkan_fast.doppler.config import NETWORKS, network_shapes
+
 SIZE = st.integers(1, 6) | st.sampled_from([8, 15, 16, 17, 33, 49, 67])
 THREADS = st.sampled_from([1, 2, 3])
 KEEP = st.lists(st.integers(-2, 10) | st.just(2**62), min_size=1, max_size=4)
@@ -157,6 +159,26 @@ def run_engine(*arguments):
     cpu.native().make_engine(*arguments[:-4])(*arguments[-4:])
 
 
+@st.composite
+def doppler_calls(draw):
+    """The arguments of `make_doppler`, and of the function that it returns."""
+    effort = [draw(st.sampled_from(options)) for options in ([1, 12, 17], [1, 3], [1, 6, 40])]
+    networks = [
+        [values(draw, *shape) for shape in network_shapes(spectra).values()]
+        for spectra in NETWORKS.values()
+    ]
+    links, steps = (draw(st.integers(1, 3)), draw(SIZE)), min(draw(SIZE), 64)
+    width = draw(st.sampled_from([1, 2, 9]))
+    ahead = draw(st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=5))
+    history = values(draw, *links, steps, width, dtype=np.complex64)
+    future = np.empty((*links, len(ahead), width), np.complex64)
+    return [*effort, *networks, history, ahead, future, draw(THREADS)]
+
+
+def run_doppler(*arguments):
+    cpu.native().make_doppler(*arguments[:-4])(*arguments[-4:])
+
+
 def with_one_changed(data, arguments, change):
     arrays = []
     map_arrays(arrays.append, arguments)
@@ -200,6 +222,12 @@ def test_ops(native, calls, data):
 @given(arguments=engine_calls(), data=st.data())
 def test_engine(native, arguments, data):
     abuse(data, run_engine, arguments)
+
+
+@fuzz
+@given(arguments=doppler_calls(), data=st.data())
+def test_doppler(native, arguments, data):
+    abuse(data, run_doppler, arguments)
 
 
 def test_a_read_only_output_is_refused():
