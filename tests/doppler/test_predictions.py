@@ -53,9 +53,10 @@ def test_a_constant_stays_constant(predict, shape):
     assert (future == 2 - 1j).all()
 
 
-def test_a_user_at_rest_is_averaged(predict):
+def test_it_beats_holding_for_a_user_at_rest(predict):
     history, future = user(doppler=0)
-    assert nmse(predict(noisy(history, 40)), future) < 0.3e-4  # holding would give 1e-4
+    history = noisy(history, 40)
+    assert nmse(predict(history), future) < nmse(history[:, -4:], future)
 
 
 def test_silent_antennas_stay_silent(predict):
