@@ -1,13 +1,14 @@
 """Times other launch configurations beside those in `kernels/gpu/launch.py`."""
 
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 from unittest import mock
 
 import torch
 from channelkan_fast.kernels import gpu
-from channelkan_fast.kernels.gpu.launch import TUNING
+from channelkan_fast.kernels.gpu.launch import JOURNAL, TUNING, Journal
 from torch import Tensor
 
 import channelkan_fast as ck
@@ -83,10 +84,10 @@ def _forecast(links: int, device: str) -> Work:
 
 _STAGES = [{"num_stages": 1}, {"num_stages": 3}]
 _ELEMENTWISE = [{"TILE": 1024}, {"TILE": 8192}, {"num_warps": 2}, {"num_warps": 8}]
-_BRANCH = [*_STAGES, {"maxnreg": 128}, {"maxnreg": 168}]
+_BRANCH = [{"HELD_KIB": 0}, {"PROGRAMS": 264}, {"maxnreg": 128}, {"maxnreg": 168}]
 _FUSION = [{"num_stages": 2}, {"num_stages": 4}, {"BLOCK": 64, "num_warps": 4}]
 _DFT = [*_STAGES, {"ROWS": 32}]
-_FORECAST = [{"TAPS": 2, "num_warps": 2}, {"TAPS": 8, "num_warps": 8}]
+_FORECAST = [{"ANTENNAS": 16}, {"maxnreg": 128}]
 # Each row: the entry of `TUNING`, the work that shows it, and the changes to try.
 SWEEPS: dict[str, tuple[str, Callable[[int, str], Work], list[dict[str, int]]]] = {
     "chebyshev_kan": ("chebyshev_kan", _kan, _ELEMENTWISE),
@@ -104,7 +105,6 @@ SWEEPS: dict[str, tuple[str, Callable[[int, str], Work], list[dict[str, int]]]] 
 
 
 def sweep(row: str, links: int, most_changes: int | None, turn: Turn) -> dict[str, Any]:
-    """`links` must be too many for the predictor's own graphs, which would hide the changes."""
     entry, make, changes = SWEEPS[row]
     work = make(links, turn.device)
     expected, runs, refused = work(), {"default": replayed(work, turn.device)}, {}
@@ -123,5 +123,9 @@ def sweep(row: str, links: int, most_changes: int | None, turn: Turn) -> dict[st
 
 
 def _with_change(entry: str, change: dict[str, int], work: Work) -> Sequence[Tensor]:
-    with mock.patch.dict(TUNING[entry], change):
+    def unrecorded() -> Sequence[Tensor]:
+        JOURNAL.set(Journal())  # a replay of earlier launches would hide the change
         return work()
+
+    with mock.patch.dict(TUNING[entry], change):
+        return copy_context().run(unrecorded)
