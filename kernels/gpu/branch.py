@@ -69,6 +69,14 @@ def locate(
 
 
 @triton.jit
+def end_and_step(
+    first: Scalar, tiles: Scalar, programs: Scalar, ROOM: tl.constexpr
+) -> tuple[Scalar, Scalar]:
+    """Of a program's tiles. One that holds no weights takes a single tile, and so needs no loop."""
+    return (tiles, programs) if ROOM > 0 else (first + 1, 1)
+
+
+@triton.jit
 def tile_at(k: Tile, wanted: Tile, K: tl.constexpr, COUNT: tl.constexpr) -> tuple[Tile, Tile]:
     """A tile's offsets within one link's `[COUNT, K]`, and the mask of its `wanted` subcarriers."""
     channel, live = channel_of(tl.arange(0, padded(COUNT))[None, :], COUNT)
@@ -195,7 +203,9 @@ def _branch_kernel(
 ) -> None:  # fmt: skip
     await_inputs()
     matrices, layers = branch_operands(table, packed, WIDTHS, KEEP, ROOM)
-    for index in tl.range(tl.program_id(0), tiles, tl.num_programs(0), disable_licm=True):
+    start = tl.program_id(0)
+    end, step = end_and_step(start, tiles, tl.num_programs(0), ROOM)
+    for index in tl.range(start, end, step, disable_licm=True):
         link, first, low, high = locate(index, K, WIDTHS)
         k = first + tl.arange(0, SPAN)
         owned = (k >= low) & (k < high)
@@ -215,7 +225,9 @@ def _branch_backward_kernel(
     """Takes the CNN's gradient back through every layer, storing that of each layer's input."""
     await_inputs()
     layers = conv_operands(packed, WIDTHS, True, ROOM)
-    for index in tl.range(tl.program_id(0), tiles, tl.num_programs(0), disable_licm=True):
+    start = tl.program_id(0)
+    end, step = end_and_step(start, tiles, tl.num_programs(0), ROOM)
+    for index in tl.range(start, end, step, disable_licm=True):
         link, first, low, high = locate(index, K, WIDTHS)
         k = first + tl.arange(0, SPAN)
         inside, owned = (k >= 0) & (k < K), (k >= low) & (k < high)
@@ -231,11 +243,14 @@ def _branch_backward_kernel(
             _store_tile(input_grads[layer], unpaired(g), link, k, owned, K, WIDTHS[layer])
 
 
-def branch_tuning(tiles: int) -> tuple[int, int, dict[str, int]]:
+def branch_tuning(tiles: int, widths: Sequence[int]) -> tuple[int, int, dict[str, int]]:
     """The programs for that many tiles, the bytes of weights that each holds, and the options."""
     kib, options = tuned("branch")
     programs = min(tiles, max(options.pop("PROGRAMS"), tiles // 16))
-    return programs, 1024 * kib if generation() == HOPPER else 0, options
+    if generation() == HOPPER:
+        return programs if kib else tiles, 1024 * kib, options
+    # Other chips take the weights through registers, so wide layers need more warps.
+    return tiles, 0, options | {"num_warps": 8} if max(widths) > 32 else options
 
 
 def _by_layer(saved: Tensor, x: Tensor, widths: Sequence[int]) -> tuple[Tensor, ...]:
@@ -262,7 +277,7 @@ def _forward(
     if max(widths) <= WIDEST:
         features = scratch(x, *x.shape, dtype=x.dtype)
         tiles = links * tiles_per_link(subcarriers, widths)
-        programs, room, options = branch_tuning(tiles)
+        programs, room, options = branch_tuning(tiles, widths)
         series = None if coeffs is None else pack_coeffs(coeffs, widths)
         launch(
             _branch_kernel, (programs,),
@@ -308,7 +323,7 @@ def _input_gradients(
     grads = tuple(scratch(grad, links, width, subcarriers) for width in widths[:-1])
     if max(widths) <= WIDEST:
         tiles = links * tiles_per_link(subcarriers, widths)
-        programs, room, options = branch_tuning(tiles)
+        programs, room, options = branch_tuning(tiles, widths)
         launch(
             _branch_backward_kernel, (programs,),
             grad, packed, units, outputs, grads, tiles, subcarriers, widths, room, **options,

@@ -19,6 +19,7 @@ from .branch import (
     branch_operands,
     branch_tile,
     branch_tuning,
+    end_and_step,
     locate,
     pack_coeffs,
     tiles_per_link,
@@ -101,8 +102,9 @@ def _network_kernel(
         fusion = operand(tap_fusion, INPUTS * OUTPUTS, PIECES, on_hopper())
     await_inputs()
 
-    tiles = links * tiles_per_link(K, WIDTHS)
-    for index in tl.range(tl.program_id(0) // 2, tiles, tl.num_programs(0) // 2, disable_licm=True):
+    start, tiles = tl.program_id(0) // 2, links * tiles_per_link(K, WIDTHS)
+    end, step = end_and_step(start, tiles, tl.num_programs(0) // 2, ROOM)
+    for index in tl.range(start, end, step, disable_licm=True):
         link, first, low, high = locate(index, K, WIDTHS)
         own, k = window + link * 2 * STEPS * K, first + paired_rows()
         owned = (k >= low) & (k < high)
@@ -235,7 +237,7 @@ class Network:
             inputs = 2 * self.widths[0] * subcarriers
             output = scratch(window, pieces, links, inputs, dtype=self.fusion.dtype)
         programs, room, options = branch_tuning(
-            2 * links * tiles_per_link(subcarriers, self.widths)
+            2 * links * tiles_per_link(subcarriers, self.widths), self.widths
         )
         launch(
             _network_kernel, (2 * cdiv(programs, 2),),

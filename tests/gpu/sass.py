@@ -54,4 +54,15 @@ def unwritten_reads(code):
             if on_every_path != written_before.get(successor):
                 written_before[successor] = on_every_path
                 pending.add(successor)
-    return [at[a] for a, known in written_before.items() if at[a].uniform_registers()[1] & ~known]
+    reads = [at[a] for a, known in written_before.items() if at[a].uniform_registers()[1] & ~known]
+    return [read for read in reads if not _only_pads_a_pair(read, code)]
+
+
+def _only_pads_a_pair(read, code):
+    """A lone number is narrowed as half of a pair, and ptxas takes anything for the other half."""
+    if read.opcode != "IMAD.U32":
+        return False
+    copy = read.operands.split(",")[0]
+    uses = (i for i in code if i.address > read.address and re.search(rf"\b{copy}\b", i.operands))
+    use = next(uses, read)
+    return use.opcode.startswith("F2FP") and use.operands.split(", ")[1] == copy
