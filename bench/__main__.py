@@ -14,7 +14,7 @@ from channelkan_fast.kernels import cpu
 
 from channelkan_fast import Config, InputError
 from channelkan_fast.cli.options import device_option
-from channelkan_fast.predictor import PRECISIONS
+from channelkan_fast.inference.predictor import PRECISIONS
 
 from . import peers, report, suites, timing
 from .cases import Setting

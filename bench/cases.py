@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 
 import channelkan_fast as ck
-from channelkan_fast import portable, reference
-from channelkan_fast.real_spectral import SpectralTopk
-from channelkan_fast.verification import (
+from channelkan_fast import reference
+from channelkan_fast.checks.verification import (
     MODEL_TOLERANCE,
     OP_TOLERANCE,
     comparable_history,
@@ -23,6 +22,8 @@ from channelkan_fast.verification import (
     random_model,
     relative_error,
 )
+from channelkan_fast.export import portable
+from channelkan_fast.reference.real_spectral import SpectralTopk
 
 from . import peers
 

@@ -11,9 +11,10 @@ import click
 import numpy as np
 import torch
 
-from channelkan_fast import ChannelKAN, export
+from channelkan_fast import ChannelKAN
+from channelkan_fast.checks.verification import MODEL_TOLERANCE, float64_twin
 from channelkan_fast.data import open_dataset
-from channelkan_fast.verification import MODEL_TOLERANCE, float64_twin
+from channelkan_fast.export import onnx as export
 
 from . import timing
 from .scripts.predict import USERS

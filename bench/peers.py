@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from channelkan_fast import ChannelKAN, export
-from channelkan_fast.portable import PortableChannelKAN
+from channelkan_fast import ChannelKAN
+from channelkan_fast.export import onnx as export
+from channelkan_fast.export.portable import PortableChannelKAN
 
 from .scripts.runtimes import Runtime, in_onnxruntime, in_openvino, openvino_stage
 

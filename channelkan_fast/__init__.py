@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .config import Config
-from .errors import BackendError, InputError
+from .core.config import Config
+from .core.errors import BackendError, InputError
 
 if TYPE_CHECKING:
     from . import ops
-    from .layers import ChebyKAN, ChebyKANLinear, SpectralTopK
-    from .model import ChannelKAN
-    from .predictor import Predictor
+    from .inference.predictor import Predictor
+    from .models.channelkan import ChannelKAN
+    from .models.layers import ChebyKAN, ChebyKANLinear, SpectralTopK
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,11 +27,11 @@ __all__ = [
 
 # These need torch, which takes seconds to import; `channelkan --help` must not wait for it.
 _LAZY_NAMES = {
-    "ChannelKAN": "model",
-    "ChebyKAN": "layers",
-    "ChebyKANLinear": "layers",
-    "SpectralTopK": "layers",
-    "Predictor": "predictor",
+    "ChannelKAN": "models.channelkan",
+    "ChebyKAN": "models.layers",
+    "ChebyKANLinear": "models.layers",
+    "SpectralTopK": "models.layers",
+    "Predictor": "inference.predictor",
 }
 
 

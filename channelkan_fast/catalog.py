@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from . import checkpoint
-from .config import Config, forecast_order
-from .errors import InputError
-from .paths import PathLike
-from .predictor import Predictor
+from .core import checkpoint
+from .core.config import Config, forecast_order
+from .core.errors import InputError
+from .core.paths import PathLike
+from .inference.predictor import Predictor
 
 # From a NumPy array or a tensor to the same kind.
 Predict = Callable[[Any], Any]
@@ -109,7 +109,7 @@ def _check_fit(
 def _baseline(stored: checkpoint.Checkpoint, device: str, precision: str) -> Predict:
     import torch
 
-    from .architectures import restore_model
+    from .models.architectures import restore_model
     from .ops.backends import checked_device
 
     module = restore_model(stored).to(checked_device(device)).eval()

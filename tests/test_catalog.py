@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from channelkan_fast import ChannelKAN, InputError
-from channelkan_fast.architectures import build_model
 from channelkan_fast.catalog import ShapeMismatch, load_predictor
+from channelkan_fast.models.architectures import build_model
 from tests.training.channels import fading, small_config
 
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from channelkan_fast import Config
+from channelkan_fast.checks.verification import model_error, random_model
+from channelkan_fast.export.portable import PortableChannelKAN
 from channelkan_fast.graphed_step import WARM_UP_STEPS, GraphedStep
-from channelkan_fast.portable import PortableChannelKAN
-from channelkan_fast.verification import model_error, random_model
 
 from .. import cases, report
 from ..cases import INPUTS, OURS, Contest, Setting

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from channelkan_fast import Config, reference
-from channelkan_fast.verification import relative_error
+from channelkan_fast.checks.verification import relative_error
 
 from .. import cases
 

@@ -8,7 +8,7 @@ import torch
 
 import channelkan_fast as ck
 from channelkan_fast import reference
-from channelkan_fast.verification import (
+from channelkan_fast.checks.verification import (
     MODEL_TOLERANCE,
     OP_TOLERANCE,
     model_error,

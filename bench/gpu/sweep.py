@@ -13,7 +13,7 @@ from torch import Tensor
 
 import channelkan_fast as ck
 from channelkan_fast import ops
-from channelkan_fast.verification import random_model, relative_error
+from channelkan_fast.checks.verification import random_model, relative_error
 
 from .device_time import microseconds, replayed
 from .jobs import Turn

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from channelkan_fast.cli import main
-from channelkan_fast.data import uma
-from channelkan_fast.data.scenario import Scenario
+from channelkan_fast.data.simulate import uma
+from channelkan_fast.data.simulate.scenario import Scenario
 
 
 def channels(

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from channelkan_fast.cli.options import device_option
-from channelkan_fast.errors import BackendError, InputError
+from channelkan_fast.core.errors import BackendError, InputError
 
 from .experiments import run_experiments
 from .plan import BUDGETS

@@ -17,14 +17,14 @@ from torch import Tensor
 
 from channelkan_fast.catalog import load_predictor
 from channelkan_fast.cli.tables import print_table
-from channelkan_fast.console import track
+from channelkan_fast.core import doppler_checkpoint as checkpoint
+from channelkan_fast.core.console import track
+from channelkan_fast.data.noise import quick_noise, seeded_generator
 from channelkan_fast.data.opening import open_dataset
 from channelkan_fast.data.simulate import Scenario
-from channelkan_fast.doppler import checkpoint
-from channelkan_fast.doppler.model import DopplerKAN
-from channelkan_fast.doppler.native import NativeDoppler
-from channelkan_fast.metrics import nmse
-from channelkan_fast.noise import quick_noise, seeded_generator
+from channelkan_fast.evaluation.metrics import nmse
+from channelkan_fast.inference.engines.native_doppler import NativeDoppler
+from channelkan_fast.models.doppler import DopplerKAN
 
 from .doppler_cells import CHECKED_SPEEDS, Cell, checked_cells, training_cell, with_ports
 from .doppler_training import fit

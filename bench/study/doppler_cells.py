@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from channelkan_fast.data import cdl
-from channelkan_fast.data.simulate import Scenario, simulate
+from channelkan_fast.data.simulate import Scenario, cdl, simulate
 
 from . import shipped
 

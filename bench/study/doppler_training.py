@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from channelkan_fast.console import track
-from channelkan_fast.doppler.model import DopplerKAN
-from channelkan_fast.metrics import nmse
-from channelkan_fast.noise import quick_noise, seeded_generator
+from channelkan_fast.core.console import track
+from channelkan_fast.data.noise import quick_noise, seeded_generator
+from channelkan_fast.evaluation.metrics import nmse
+from channelkan_fast.models.doppler import DopplerKAN
 
 Users = tuple[Tensor, Tensor]
 EXAMPLES_IN_A_STEP = 2

@@ -9,7 +9,7 @@ import torch
 
 from channelkan_fast.catalog import UNTRAINED
 from channelkan_fast.cli.demo import median_ms
-from channelkan_fast.noise import seeded_generator, white_noise
+from channelkan_fast.data.noise import seeded_generator, white_noise
 from channelkan_fast.reference import normalise
 from channelkan_fast.training import Recipe
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from channelkan_fast.baselines import NETWORKS
+from channelkan_fast.models.baselines import NETWORKS
 
 SNR = 18.0
 SNRS = (0.0, 6.0, 12.0, SNR, 24.0, 30.0)

@@ -4,8 +4,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from channelkan_fast import plots
-from channelkan_fast.evaluation import Result
+from channelkan_fast.evaluation import Result, plots
 
 from . import plan
 from .runs import Record

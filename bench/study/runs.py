@@ -7,17 +7,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from channelkan_fast import checkpoint
-from channelkan_fast.architectures import build_model
-from channelkan_fast.baselines import BASELINES
 from channelkan_fast.catalog import UNTRAINED, Forecaster, load_predictor
-from channelkan_fast.config import Config
-from channelkan_fast.console import note
+from channelkan_fast.core import checkpoint
+from channelkan_fast.core.config import Config
+from channelkan_fast.core.console import note
+from channelkan_fast.core.errors import InputError
+from channelkan_fast.core.paths import atomic_output
 from channelkan_fast.data import Dataset, open_dataset
 from channelkan_fast.data.simulate import Scenario, simulate_to_file
-from channelkan_fast.errors import InputError
 from channelkan_fast.evaluation import evaluate
-from channelkan_fast.paths import atomic_output
+from channelkan_fast.models.architectures import build_model
+from channelkan_fast.models.baselines import BASELINES
 from channelkan_fast.training import NothingLearned, Recipe, train
 from channelkan_fast.training.processes import join
 

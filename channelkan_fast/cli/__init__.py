@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 import click
 
 from .. import __version__
-from ..console import note
-from ..errors import BackendError, InputError
+from ..core.console import note
+from ..core.errors import BackendError, InputError
 
 COMMANDS = ["demo", "simulate", "inspect", "train", "evaluate", "predict", "export", "check"]
 INTERRUPTED = 128 + signal.SIGINT

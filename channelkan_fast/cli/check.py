@@ -2,14 +2,14 @@
 
 import click
 
-from ..console import printable
-from ..errors import BackendError
+from ..core.console import printable
+from ..core.errors import BackendError
 
 
 @click.command()
 def check() -> None:
     """Check this machine's back ends against the reference."""
-    from .. import selfcheck
+    from ..checks import selfcheck
 
     for topic, facts in selfcheck.describe().items():
         click.echo(f"{topic + ':':17}{printable(facts)}")

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from ..console import note, printable
-from ..kinds import Kind
+from ..core.console import note, printable
+from ..core.kinds import Kind
 from .outputs import claim_outputs
 from .tables import SCORE_HEADERS, print_table, score_cells
 
@@ -30,12 +30,12 @@ def demo(out: Path, users: int, steps: int) -> None:
     """Simulate users, then train, evaluate and time a model."""
     import torch
 
-    from ..architectures import build_model
     from ..catalog import load_predictor
-    from ..config import Config
+    from ..core.config import Config
     from ..data.simulate import Scenario, simulate
     from ..evaluation import evaluate
-    from ..plots import plot_results
+    from ..evaluation.plots import plot_results
+    from ..models.architectures import build_model
     from ..training import NothingLearned, Recipe, train
 
     out.mkdir(parents=True, exist_ok=True)

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .. import checkpoint
 from ..catalog import UNTRAINED, Forecaster, ShapeMismatch, check_band, load_predictor
-from ..console import note
+from ..core import checkpoint
+from ..core.console import note
+from ..core.errors import InputError
+from ..core.kinds import Kind
+from ..core.paths import atomic_output
 from ..data import Dataset, FileOptions, open_dataset
-from ..errors import InputError
-from ..kinds import Kind
-from ..paths import atomic_output
 from .options import DATA_HELP, backend_option, device_option, file_options, precision_option
 from .outputs import claim_outputs
 from .tables import print_results
@@ -99,7 +99,7 @@ def evaluate(
         else:
             print_results(results)
         if plot:
-            from ..plots import plot_results
+            from ..evaluation.plots import plot_results
 
             plot_results(results, plot)
         if out:

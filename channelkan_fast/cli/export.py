@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from ..config import Config
-from ..console import note
-from ..errors import InputError
-from ..paths import check_not_input
+from ..core.config import Config
+from ..core.console import note
+from ..core.errors import InputError
+from ..core.paths import check_not_input
 
 
 @click.command()
@@ -19,9 +19,9 @@ from ..paths import check_not_input
 @click.option("--subcarriers", type=int, help="For ar and hold: how many, else 48.")
 def export(out: Path, model: str, **options: int | None) -> None:
     """Write a model as ONNX, checked against the reference."""
-    from .. import export as onnx
     from ..catalog import UNTRAINED
-    from ..model import ChannelKAN
+    from ..export import onnx
+    from ..models.channelkan import ChannelKAN
 
     sizes: dict[str, Any] = {name: size for name, size in options.items() if size is not None}
     if model in UNTRAINED:

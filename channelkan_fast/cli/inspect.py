@@ -8,17 +8,17 @@ import numpy as np
 from rich.console import Console
 from rich.table import Table
 
-from ..console import printable
-from ..data.containers import list_variables
-from ..data.diagnosis import Diagnosis, diagnose, take_sample
-from ..data.finding import choose, history_file
-from ..data.layout import UnclearLayoutError, find_layout
+from ..core.console import printable
+from ..core.errors import InputError
+from ..core.kinds import Kind
+from ..data.files.containers import list_variables
+from ..data.files.finding import choose, history_file
+from ..data.files.layout import UnclearLayoutError, find_layout
+from ..data.files.options import FileOptions
+from ..data.files.variable import Variable
 from ..data.opening import make_dataset
-from ..data.options import FileOptions
-from ..data.tracks import Tracks
-from ..data.variable import Variable
-from ..errors import InputError
-from ..kinds import Kind
+from ..data.quality.diagnosis import Diagnosis, diagnose, take_sample
+from ..data.storage.tracks import Tracks
 from .options import DATA_HELP, file_options
 from .outputs import claim_outputs
 
@@ -114,7 +114,7 @@ def _sparkline(power: np.ndarray) -> str:
 
 
 def _draw(diagnosis: Diagnosis, subcarriers: np.ndarray, path: Path, title: str) -> None:
-    from ..plots import figure_at
+    from ..evaluation.plots import figure_at
 
     taps = np.arange(len(subcarriers)) - len(subcarriers) // 2
     cycles = np.fft.fftshift(np.fft.fftfreq(len(diagnosis.doppler_profile)))

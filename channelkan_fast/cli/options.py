@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ..data.options import FileOptions
+from ..data.files.options import FileOptions
 
 Command = Callable[..., None]
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from ..kinds import Kind
-from ..paths import check_not_input, claim
+from ..core.kinds import Kind
+from ..core.paths import check_not_input, claim
 
 
 @contextmanager
@@ -16,7 +16,7 @@ def claim_outputs(outputs: Mapping[Kind, Path | None], inputs: Sequence[Path]) -
             if path is None:
                 continue
             if kind == Kind.PLOT:
-                from ..plots import check_plot_path
+                from ..evaluation.plots import check_plot_path
 
                 check_plot_path(path)
             check_not_input(path, *inputs)

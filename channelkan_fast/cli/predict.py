@@ -5,18 +5,18 @@ from pathlib import Path
 
 import click
 
-from .. import limits
 from ..catalog import UNTRAINED, ShapeMismatch, load_predictor
-from ..config import Config
-from ..console import note
-from ..data.layout import find_layout
+from ..core import limits
+from ..core.config import Config
+from ..core.console import note
+from ..core.errors import InputError
+from ..core.paths import check_not_input
+from ..data.files.layout import find_layout
+from ..data.files.options import FileOptions
+from ..data.files.pairing import find_target, paired_names
 from ..data.opening import last_snapshots, open_channel, with_other_readings
-from ..data.options import FileOptions
-from ..data.pairing import find_target, paired_names
-from ..data.screening import check_order
-from ..data.tracks import Tracks
-from ..errors import InputError
-from ..paths import check_not_input
+from ..data.quality.screening import check_order
+from ..data.storage.tracks import Tracks
 from .options import DATA_HELP, backend_option, device_option, history_options, precision_option
 
 
@@ -30,8 +30,8 @@ from .options import DATA_HELP, backend_option, device_option, history_options, 
 @history_options
 def predict(data: Path, files: FileOptions, out: Path, model: str, **engine: str) -> None:
     """Predict the next snapshots, in the input's units and layout."""
+    from ..data.files.writing import check_output_kind
     from ..data.predicting import write_predictions
-    from ..data.writing import check_output_kind
 
     check_output_kind(out)
     variable, beside = open_channel(data, files)

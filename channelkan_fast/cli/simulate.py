@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from ..console import note
-from ..data.scenario import Scenario
+from ..core.console import note
+from ..data.simulate.scenario import Scenario
 
 
 @click.command()

@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from ..console import printable
+from ..core.console import printable
 
 if TYPE_CHECKING:
     from ..evaluation import Result, Scores

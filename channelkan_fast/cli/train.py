@@ -8,11 +8,11 @@ from typing import Any
 
 import click
 
-from ..config import Config
-from ..console import note, printable
+from ..core.config import Config
+from ..core.console import note, printable
+from ..core.errors import InputError
+from ..core.paths import check_not_input
 from ..data import FileOptions, open_dataset
-from ..errors import InputError
-from ..paths import check_not_input
 from .evaluate import note_if_unpredictable, parse_snrs
 from .options import DATA_HELP, backend_option, device_option, file_options
 
@@ -69,7 +69,7 @@ def train(
     fields, snr_range = _parse_changes(changes), _parse_range(snr)
 
     from .. import training
-    from ..architectures import build_model, load_model
+    from ..models.architectures import build_model, load_model
     from ..training.processes import join
 
     model = load_model(init, backend) if init else None

@@ -1,8 +1,8 @@
 """Channel files as users saved them, read as samples of history and target. See docs/data.md."""
 
 from .dataset import Block, Dataset
+from .files.options import FileOptions
 from .opening import open_dataset
-from .options import FileOptions
 from .sampler import Sampler
 
 __all__ = ["Block", "Dataset", "FileOptions", "Sampler", "open_dataset"]

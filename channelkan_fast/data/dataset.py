@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..console import track
-from ..errors import InputError
-from ..shapes import check_history
-from .layout import OWN_AXES, find_layout
-from .tracks import BLOCK_SIZE, Tracks
-from .variable import Variable
+from ..core.console import track
+from ..core.errors import InputError
+from ..core.shapes import check_history
+from .files.layout import OWN_AXES, find_layout
+from .files.variable import Variable
+from .storage.tracks import BLOCK_SIZE, Tracks
 
 
 class Block(NamedTuple):

@@ -4,21 +4,21 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import limits
-from ..config import Config
-from ..console import printable
-from ..errors import InputError
-from ..paths import PathLike
-from .containers import list_variables
+from ..core import limits
+from ..core.config import Config
+from ..core.console import printable
+from ..core.errors import InputError
+from ..core.paths import PathLike
 from .dataset import Dataset
-from .finding import choose, history_file
-from .layout import OWN_AXES, Layout, UnclearLayoutError, find_layout, likely_readings
-from .naming import target_names
-from .options import FileOptions
-from .pairing import check_none_overlooked, find_speeds, find_target, in_other_band
-from .screening import check_order, check_values
-from .tracks import Tracks
-from .variable import Variable
+from .files.containers import list_variables
+from .files.finding import choose, history_file
+from .files.layout import OWN_AXES, Layout, UnclearLayoutError, find_layout, likely_readings
+from .files.naming import target_names
+from .files.options import FileOptions
+from .files.pairing import check_none_overlooked, find_speeds, find_target, in_other_band
+from .files.variable import Variable
+from .quality.screening import check_order, check_values
+from .storage.tracks import Tracks
 
 
 def open_channel(path: PathLike, options: FileOptions) -> tuple[Variable, list[Variable]]:

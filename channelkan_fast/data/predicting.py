@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..console import track
-from .boxes import box_shape, boxes
-from .tracks import BLOCK_SIZE, Tracks
-from .writing import array_writer
+from ..core.console import track
+from .files.boxes import box_shape, boxes
+from .files.writing import array_writer
+from .storage.tracks import BLOCK_SIZE, Tracks
 
 
 def write_predictions(

@@ -4,7 +4,7 @@ import resource
 
 import numpy as np
 
-from ..errors import InputError
+from ..core.errors import InputError
 from .dataset import Dataset
 
 STEPS_AHEAD = 4

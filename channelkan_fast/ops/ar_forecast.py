@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from .. import limits, reference
-from ..config import forecast_order
-from ..shapes import check_history
+from .. import reference
+from ..core import limits
+from ..core.config import forecast_order
+from ..core.shapes import check_history
 from .backends import resolve
 from .registry import register
 

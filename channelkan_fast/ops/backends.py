@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import BackendError, InputError
+from ..core.errors import BackendError, InputError
 
 BACKENDS = ("auto", "native", "triton", "reference")
 TRITON_INSTALLED = find_spec("triton") is not None

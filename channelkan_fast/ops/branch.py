@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import limits, reference
-from ..errors import InputError
+from .. import reference
+from ..core import limits
+from ..core.errors import InputError
 from .backends import choose, run_reference
 from .registry import empty_like, register
 from .spectral_topk import checked_scales

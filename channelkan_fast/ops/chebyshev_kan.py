@@ -4,8 +4,9 @@ from functools import partial
 
 from torch import Tensor
 
-from .. import limits, reference
-from ..errors import InputError
+from .. import reference
+from ..core import limits
+from ..core.errors import InputError
 from .backends import choose, run_reference
 from .registry import register_layer
 

@@ -16,7 +16,11 @@ _LIBRARY = torch.library.Library("channelkan", "DEF")
 _PLAIN_TYPES = frozenset({Tensor, Parameter, type(None), bool, int, str, tuple})
 # torch.compile's disk cache holds what it traced from the fake and backward functions, but its key
 # is the forward graph alone. Every traced call names this digest, so an upgrade misses that cache.
-_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(__file__).parents[1] / "reference.py"]
+_SOURCES = [
+    path
+    for folder in ("ops", "reference")
+    for path in sorted(Path(__file__).parents[1].glob(f"{folder}/*.py"))
+]
 _REVISION = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:16]
 
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from .. import limits, reference
-from ..config import checked_keep
-from ..errors import InputError
-from ..real_spectral import SpectralTopk
+from .. import reference
+from ..core import limits
+from ..core.config import checked_keep
+from ..core.errors import InputError
+from ..reference.real_spectral import SpectralTopk
 from .backends import choose, run_reference
 from .registry import register_layer
 from .transforms import is_exporting_onnx

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ..core.errors import InputError
 from ..data import Dataset, Sampler
-from ..errors import InputError
-from ..noise import live_weights, quick_noise, seeded_generator
+from ..data.noise import live_weights, quick_noise, seeded_generator
 from .processes import Processes
 from .recipe import Recipe
 

@@ -10,17 +10,17 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from .. import checkpoint
-from ..architectures import Model
-from ..baselines import Wiener
 from ..catalog import check_band
-from ..console import note, track
+from ..core import checkpoint
+from ..core.console import note, track
+from ..core.errors import InputError
+from ..core.kinds import Kind
+from ..core.paths import PathLike, claim
 from ..data import Dataset
-from ..errors import InputError
 from ..graphed_step import GraphedStep
-from ..kinds import Kind
-from ..model import ChannelKAN
-from ..paths import PathLike, claim
+from ..models.architectures import Model
+from ..models.baselines import Wiener
+from ..models.channelkan import ChannelKAN
 from .batches import Batches
 from .processes import Processes
 from .recipe import Recipe

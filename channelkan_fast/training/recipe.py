@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from ..config import Config
-from ..errors import InputError
-from ..limits import checked_size
+from ..core.config import Config
+from ..core.errors import InputError
+from ..core.limits import checked_size
 
 MAX_STEPS = 10**9
 MAX_BATCH = 2**20

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import checkpoint
-from ..architectures import Model
+from ..core import checkpoint
+from ..core.errors import InputError
+from ..core.kinds import Kind
 from ..data import Dataset
-from ..errors import InputError
-from ..kinds import Kind
-from ..metrics import decibels
+from ..evaluation.metrics import decibels
+from ..models.architectures import Model
 from .recipe import Recipe
 
 # Shares of the first validation NMSE: a gain that is none, and one that a run may make by chance

@@ -3,7 +3,7 @@ import torch
 from channelkan_fast.kernels import cpu
 from channelkan_fast.kernels.cpu import launchers
 
-from channelkan_fast import selfcheck
+from channelkan_fast.checks import selfcheck
 from tests.cli.running import run
 
 

@@ -57,8 +57,8 @@ def test_errors_are_one_line(error, line, monkeypatch):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_is_clean(stop, tmp_path, monkeypatch):
-    monkeypatch.setattr(simulate, "check_room", lambda *_: None)
-    monkeypatch.setattr(simulate, "asdict", lambda _: os.kill(os.getpid(), stop))
+    monkeypatch.setattr(simulate.datasets, "check_room", lambda *_: None)
+    monkeypatch.setattr(simulate.datasets, "asdict", lambda _: os.kill(os.getpid(), stop))
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a runner may ignore it
     result = run("simulate", "--out", tmp_path / "a.h5")
     signal.signal(signal.SIGINT, previous)

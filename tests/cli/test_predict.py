@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import channelkan_fast as ck
-from channelkan_fast.data import writing
+from channelkan_fast.data.files import writing
 from channelkan_fast.reference import ar_forecast
 from tests.cli.running import imported_by, refusal, run
 from tests.data.saving import fading, save_npy, save_v5

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from channelkan_fast import ChannelKAN, Config
-from channelkan_fast.architectures import load_model
+from channelkan_fast.models.architectures import load_model
 from channelkan_fast.training import FINE_TUNING_RATE
 from tests.cli.running import refusal, run
 from tests.training.channels import fading, saved

@@ -9,7 +9,7 @@ from channelkan_fast.kernels import cpu
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from channelkan_fast.doppler.config import NETWORKS, network_shapes
+from channelkan_fast.core.doppler_config import NETWORKS, network_shapes
 
 SIZE = st.integers(1, 6) | st.sampled_from([8, 15, 16, 17, 33, 49, 67])
 THREADS = st.sampled_from([1, 2, 3])

@@ -11,10 +11,10 @@ import pytest
 import torch
 from channelkan_fast.kernels import cpu
 
-from channelkan_fast.doppler import checkpoint
-from channelkan_fast.doppler.model import DopplerKAN
-from channelkan_fast.doppler.native import NativeDoppler
-from tests.doppler.channels import distance, noisy, user
+from channelkan_fast.core import doppler_checkpoint as checkpoint
+from channelkan_fast.inference.engines.native_doppler import NativeDoppler
+from channelkan_fast.models.doppler import DopplerKAN
+from tests.support.doppler_channels import distance, noisy, user
 
 AHEAD = [1, 2, 0, 0.4, -3.5]
 
@@ -71,7 +71,8 @@ def test_callers_on_several_threads_may_ask_for_different_things():
 def test_it_needs_no_torch():
     script = """
 import sys, numpy
-from channelkan_fast.doppler import checkpoint, native
+from channelkan_fast.core import doppler_checkpoint as checkpoint
+from channelkan_fast.inference.engines import native_doppler as native
 native.NativeDoppler(*checkpoint.read()).predict(numpy.ones((2, 4, 3), complex))
 assert "torch" not in sys.modules
 """

@@ -15,7 +15,7 @@ import torch
 from channelkan_fast.kernels import cpu
 
 from channelkan_fast import BackendError, Predictor, ops
-from channelkan_fast.verification import (
+from channelkan_fast.checks.verification import (
     decided_history,
     fading_channel,
     model_error,

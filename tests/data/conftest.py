@@ -1,6 +1,8 @@
 import pytest
 
-from channelkan_fast.data import boxes, dataset, predicting, tracks
+from channelkan_fast.data import dataset, predicting
+from channelkan_fast.data.files import boxes
+from channelkan_fast.data.storage import tracks
 
 
 @pytest.fixture(params=["small", "large"])

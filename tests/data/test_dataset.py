@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from channelkan_fast import InputError
-from channelkan_fast.data import Dataset, FileOptions, Sampler, open_dataset, tracks
+from channelkan_fast.data import Dataset, FileOptions, Sampler, open_dataset
 from channelkan_fast.data.sampler import STEPS_AHEAD
+from channelkan_fast.data.storage import tracks
 from tests.data.saving import llm4cp, noise, read_all, save_npy, save_v73
 
 H = noise(20, 4, 20, 6)

@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 import scipy.io
 
-from channelkan_fast.data import FileOptions, writing
-from channelkan_fast.data.containers import list_variables
-from channelkan_fast.data.layout import find_layout
+from channelkan_fast.data import FileOptions
+from channelkan_fast.data.files import writing
+from channelkan_fast.data.files.containers import list_variables
+from channelkan_fast.data.files.layout import find_layout
 from channelkan_fast.data.opening import last_snapshots, open_channel
 from channelkan_fast.data.predicting import write_predictions
 from tests.data.saving import as_matlab, llm4cp, noise, save_npy, save_v73

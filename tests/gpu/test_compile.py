@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from channelkan_fast import Config, Predictor, ops
-from channelkan_fast.verification import random_model
+from channelkan_fast.checks.verification import random_model
 from tests.gpu import sass
 from tests.support.cases import Target, branch_call, kan_call, linear_call, spectral_call
 

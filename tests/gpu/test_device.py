@@ -9,17 +9,17 @@ import pytest
 import torch
 
 from channelkan_fast import Config, Predictor, ops, reference
-from channelkan_fast.graphed_step import WARM_UP_STEPS, GraphedStep
-from channelkan_fast.training import Recipe
-from channelkan_fast.training.processes import Processes
-from channelkan_fast.training.step import Step
-from channelkan_fast.verification import (
+from channelkan_fast.checks.verification import (
     MODEL_TOLERANCE,
     OP_TOLERANCE,
     model_error,
     random_model,
     relative_error,
 )
+from channelkan_fast.graphed_step import WARM_UP_STEPS, GraphedStep
+from channelkan_fast.training import Recipe
+from channelkan_fast.training.processes import Processes
+from channelkan_fast.training.step import Step
 from tests.support.cases import CALLS, Target, kan_call, linear_call
 
 pytestmark = pytest.mark.gpu

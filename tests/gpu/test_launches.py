@@ -6,8 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from channelkan_fast import ChannelKAN, Config, InputError, Predictor
-from channelkan_fast.ops.backends import TRITON_INTERPRETED
-from channelkan_fast.verification import (
+from channelkan_fast.checks.verification import (
     MODEL_TOLERANCE,
     OP_TOLERANCE,
     decided_history,
@@ -16,6 +15,7 @@ from channelkan_fast.verification import (
     random_model,
     relative_error,
 )
+from channelkan_fast.ops.backends import TRITON_INTERPRETED
 from tests.support.cases import CONFIGS, Target, branch_call, kan_call, linear_call, spectral_call
 
 triton = pytest.importorskip("triton")

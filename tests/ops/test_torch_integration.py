@@ -8,8 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from channelkan_fast import BackendError, ChannelKAN, Config, InputError, ops
+from channelkan_fast.checks.verification import OP_TOLERANCE, decided_history, relative_error
 from channelkan_fast.ops import registry
-from channelkan_fast.verification import OP_TOLERANCE, decided_history, relative_error
 from tests.support.cases import CALLS, SMALL, Call, Target
 
 

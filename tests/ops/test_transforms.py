@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 from channelkan_fast import ChebyKANLinear, Config, ops
-from channelkan_fast.verification import (
+from channelkan_fast.checks.verification import (
     MODEL_TOLERANCE,
     decided_history,
     float64_twin,

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from channelkan_fast import ops, reference
-from channelkan_fast.verification import (
+from channelkan_fast.checks.verification import (
     MODEL_TOLERANCE,
     OP_TOLERANCE,
     fading_channel,

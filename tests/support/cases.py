@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 
 from channelkan_fast import Config, ops
-from channelkan_fast.verification import near_ties
+from channelkan_fast.checks.verification import near_ties
 
 
 @dataclass(frozen=True)

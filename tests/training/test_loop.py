@@ -7,10 +7,10 @@ import safetensors.torch
 import torch
 
 from channelkan_fast import InputError
-from channelkan_fast.architectures import build_model, load_model
 from channelkan_fast.catalog import load_predictor
 from channelkan_fast.data import Dataset
 from channelkan_fast.evaluation import evaluate
+from channelkan_fast.models.architectures import build_model, load_model
 from channelkan_fast.training import Recipe, train
 from channelkan_fast.training.batches import Batches
 from channelkan_fast.training.processes import Processes

@@ -6,13 +6,13 @@ import torch
 from torch.linalg import eigvalsh
 
 from channelkan_fast import InputError
-from channelkan_fast.architectures import build_model
+from channelkan_fast.checks.verification import random_model, relative_error
 from channelkan_fast.data import Dataset
+from channelkan_fast.models.architectures import build_model
 from channelkan_fast.training import Recipe
 from channelkan_fast.training.batches import Batches
 from channelkan_fast.training.processes import Processes
 from channelkan_fast.training.step import DENSE_FUSION_RATE, Step, loss_of
-from channelkan_fast.verification import random_model, relative_error
 from tests.training.channels import dataset, small_config
 
 ALONE = Processes(torch.device("cpu"))

@@ -1,0 +1,1 @@
+"""Comparing each back end with the float64 reference."""

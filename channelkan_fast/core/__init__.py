@@ -1,0 +1,1 @@
+"""What needs no torch: configs, errors, limits, checkpoints and safe file handling."""

@@ -1,0 +1,1 @@
+"""Serving a stored array's snapshots quickly, in bounded memory."""

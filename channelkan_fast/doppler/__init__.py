@@ -1,1 +1,0 @@
-"""DopplerKAN: one small model for any array, band, history and instant."""

@@ -1,0 +1,1 @@
+"""`Predictor`, and the engines that it chooses among."""

@@ -1,0 +1,80 @@
+"""The GPU engine: the whole model in at most four Triton launches for either preset."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...core.config import forecast_order
+from ...kernels.gpu.fused_model import fused_model
+from ...kernels.gpu.network import BranchWeights, Network
+from ...kernels.gpu.subcarrier_dft import MOST_SUBCARRIERS
+from . import Plan, placement, split_branches
+from .ops import OpsEngine
+from .placement import Placed
+
+
+def _network(plan: Plan, device: torch.device) -> Network | None:
+    if plan.weights is None:
+        return None
+    config, bf16 = plan.config, plan.precision == "bf16"
+    weights = {name: torch.tensor(array, device=device) for name, array in plan.weights.items()}
+    branches = [BranchWeights(*branch) for branch in split_branches(config, weights)]
+    fusion = weights["fusion.weight"], weights.get("fusion.bias")
+    return Network(branches, config.keep, *fusion, config.horizon, config.prior, bf16)
+
+
+def _fuses(plan: Plan) -> bool:
+    config = plan.config
+    if config.subcarriers > MOST_SUBCARRIERS:
+        return False
+    if plan.weights is None:
+        return True
+    whole = config.dual_domain and config.cnn_kan and not config.cnn_per_step
+    return whole and Network.takes((2 * config.history, *config.channels), config.horizon)
+
+
+class TritonEngine:
+    """Models that the fused kernels don't take go through the single ops, in fp32."""
+
+    def __init__(self, plan: Plan, device: torch.device) -> None:
+        on_gpu = device.type == "cuda"
+        if on_gpu and device.index is None:
+            device = torch.device("cuda", torch.cuda.current_device())
+        self._config, self._device = plan.config, device
+        self._run: Callable[[Tensor], Tensor]
+        if not _fuses(plan):
+            self._run = OpsEngine(plan, device, "triton").predict
+        else:
+            config = plan.config
+            order = forecast_order(config.history, config.horizon) if config.prior else None
+            network = _network(plan, device)
+            self._run = fused_model(network, config.subcarriers, config.horizon, order, device)
+        if on_gpu:
+            torch.cuda.current_stream(device).synchronize()  # any stream may read the weights next
+
+    def adopt(self, array: Any) -> Placed:
+        return placement.place(array, self._device)
+
+    def slide(self, window: Placed | None, snapshot: Placed) -> Placed:
+        newest = snapshot.tensor.unsqueeze(-2)
+        with snapshot.current():
+            stream = torch.cuda.current_stream(self._device) if newest.is_cuda else None
+            if window is None:
+                earlier = [newest] * (self._config.history - 1)
+            else:
+                earlier = [window.tensor[..., 1:, :]]
+                if stream and window.made_on and window.made_on != stream:
+                    stream.wait_stream(window.made_on)
+                    window.tensor.record_stream(stream)
+            return snapshot._replace(tensor=torch.cat([*earlier, newest], dim=-2), made_on=stream)
+
+    def predict(self, history: Placed) -> Placed:
+        if history.cupy_stream is None:
+            return Placed(self._run(history.tensor.contiguous()))
+        with history.current():
+            return history._replace(tensor=self._run(history.tensor.contiguous()), made_on=None)
+
+    def hand_back(self, future: Placed, like: Any) -> Any:
+        return placement.hand_back(future, like)

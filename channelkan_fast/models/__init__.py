@@ -1,0 +1,1 @@
+"""The torch modules: one file for each family, and the layers."""

@@ -1,0 +1,191 @@
+"""ChannelKAN as an ordinary `nn.Module`, composed once from ops, whatever the back end."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.types import Device
+
+from .. import ops
+from ..core import checkpoint
+from ..core.config import Config
+from ..core.errors import InputError
+from ..core.paths import PathLike
+from ..core.shapes import check_history
+from ..ops.backends import checked_backend, without_autocast
+from . import stock
+from .layers import empty_weight, start_as_last_scale, start_as_tanh
+
+
+class Branch(nn.Module):
+    """Multi-scale enhancement, CNN and Chebyshev KAN on one domain's rows `[N, 2T, K]`."""
+
+    def __init__(
+        self, config: Config, *, device: Device = None, dtype: torch.dtype | None = None
+    ) -> None:
+        super().__init__()
+        self.config = config
+        shapes = config.weight_shapes
+        self.mix, self.coeffs = (
+            empty_weight(shapes[name], device, dtype) if name in shapes else None
+            for name in ("frequency.mix", "frequency.coeffs")
+        )
+        self.convs = nn.ModuleList(
+            nn.Conv1d(inputs, outputs, kernel_size=3, padding=1, device=device, dtype=dtype)
+            for inputs, outputs in config.conv_widths
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Leaves the convolutions' weights to their own `reset_parameters`."""
+        if self.mix is not None:
+            start_as_last_scale(self.mix)
+        if self.coeffs is not None:
+            start_as_tanh(self.coeffs)
+        for _, bias in self.layers():
+            nn.init.zeros_(bias)
+
+    def layers(self) -> list[tuple[Tensor, Tensor]]:
+        """Each convolution's weight and bias."""
+        convs: Any = self.convs  # a ModuleList loses the type of its members
+        return [(conv.weight, conv.bias) for conv in convs]
+
+    def forward(self, rows: Tensor, backend: str) -> Tensor:
+        config, mix, coeffs = self.config, self.mix, self.coeffs
+        in_one_op = config.cnn_kan and not config.cnn_per_step
+        if in_one_op and (fusable := stock.fusable_convolutions(self.convs)):
+            return ops.branch(rows, mix, config.keep, *fusable, coeffs, backend=backend)
+
+        parts = rows.unflatten(1, (2, -1))
+        if mix is not None:
+            parts = ops.spectral_topk(parts, mix, config.keep, backend=backend)
+        if config.cnn_kan and config.cnn_per_step:
+            steps = parts.transpose(1, 2)
+            parts = self._cnn(steps.flatten(0, 1), backend).view(steps.shape).transpose(1, 2)
+        rows = parts.flatten(1, 2)
+        if in_one_op:
+            rows = self._cnn(rows, backend)
+        return rows if coeffs is None else ops.chebyshev_kan(rows, coeffs, backend=backend)
+
+    def _cnn(self, rows: Tensor, backend: str) -> Tensor:
+        """Fused if it can be, and else through each convolution's own hooks and `forward`."""
+        if fusable := stock.fusable_convolutions(self.convs):
+            return ops.branch(rows, None, (), *fusable, None, backend=backend)
+        hidden = rows.to(next(self.convs.parameters(), rows).dtype)
+        with without_autocast(rows):
+            for layer, conv in enumerate(self.convs):
+                hidden = conv(hidden.relu() if layer else hidden)
+        return rows + hidden.to(rows.dtype)
+
+
+class Fusion(nn.Module):
+    """Maps the branches' features to the complex future `[N, P, K]`."""
+
+    def __init__(
+        self, config: Config, *, device: Device = None, dtype: torch.dtype | None = None
+    ) -> None:
+        super().__init__()
+        shape = config.fusion_shape
+        self.weight = empty_weight(shape, device, dtype)
+        self.bias = empty_weight(shape[:1], device, dtype) if config.fusion == "dense" else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for weight in self.parameters():
+            nn.init.zeros_(weight)
+
+    def forward(self, features: list[Tensor], scale: Tensor, backend: str) -> Tensor:
+        return ops.fusion(features, self.weight, self.bias, scale, backend=backend)
+
+
+class ChannelKAN(nn.Module):
+    """Predicts complex `[..., A, P, K]` from complex `[..., A, T, K]`, in the input's units.
+
+    `backend` is `auto`, `native`, `triton` or `reference`.
+
+    >>> model = ChannelKAN(Config.preset("paper"))
+    >>> model(torch.randn(2, 32, 16, 48, dtype=torch.complex64)).shape
+    torch.Size([2, 32, 4, 48])
+    """
+
+    architecture = checkpoint.CHANNELKAN
+
+    def __init__(
+        self,
+        config: Config | None = None,
+        backend: str = "auto",
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.config = config = config or Config()
+        self.backend = checked_backend(backend)
+        self.frequency = Branch(config, device=device, dtype=dtype)
+        self.delay = Branch(config, device=device, dtype=dtype) if config.dual_domain else None
+        self.fusion = Fusion(config, device=device, dtype=dtype)
+
+    def reset_parameters(self) -> None:
+        """Draws the start values again, as a model needs after `to_empty`."""
+        for kind in (nn.Conv1d, Branch, Fusion):
+            for module in self.modules():
+                if isinstance(module, kind):
+                    module.reset_parameters()
+
+    def forward(self, history: Tensor) -> Tensor:
+        config, backend = self.config, self.backend
+        if not isinstance(history, Tensor):
+            raise InputError("ChannelKAN takes a tensor; Predictor takes NumPy and CuPy arrays too")
+        check_history(history, config.history, config.subcarriers)
+        if not config.prior:
+            return self._network(history)
+        forecast = ops.ar_forecast(history, config.horizon, backend=backend)
+        window = torch.cat([history[..., config.horizon :, :], forecast], dim=-2)
+        return forecast + self._network(window)
+
+    def _network(self, window: Tensor) -> Tensor:
+        frequency, delay, scale = ops.dual_domain(window.flatten(0, -3), backend=self.backend)
+        features = [self.frequency(frequency, self.backend)]
+        if self.delay is not None:
+            features.append(self.delay(delay, self.backend))
+        future: Tensor = self.fusion(features, scale, self.backend)
+        return future.view(window.shape[:-2] + future.shape[1:])
+
+    def stock_weights(self) -> dict[str, Tensor]:
+        """A checkpoint's weights, with which a plain `ChannelKAN` computes what this one does.
+
+        Pruning and parametrisations are folded in. A model that no such weights describe, such as
+        one with hooks, more weights or a `forward` of its own, raises `stock.Customised`.
+        """
+        config, layers = self.config, len(self.config.conv_widths)
+        parts: dict[str, type[nn.Module] | None] = {"": ChannelKAN, "delay": None, "fusion": Fusion}
+        for domain in config.domains:
+            parts |= {domain: Branch, f"{domain}.convs.{layers}": None}
+            parts |= {f"{domain}.convs.{layer}": nn.Conv1d for layer in range(layers)}
+        return stock.stock_weights(self, config, parts)
+
+    def save(self, path: PathLike) -> None:
+        """Writes the config and the weights to one safetensors file, atomically.
+
+        It refuses a model that wouldn't load back as the same function.
+        """
+        try:
+            weights = self.stock_weights()
+        except stock.Customised as error:
+            raise InputError(
+                f"a checkpoint holds only a config and its weights, and {error}: "
+                "undo that change, or save the model's state_dict() with torch.save"
+            ) from error
+        for name, weight in weights.items():
+            if not weight.isfinite().all():
+                raise InputError(f"{name} holds NaN or Inf in fp32, so the file wouldn't load")
+        checkpoint.write(path, self.architecture, self.config, weights)
+
+    @classmethod
+    def load(cls, path: PathLike, backend: str = "auto") -> "ChannelKAN":
+        """Reads what `save` wrote. `uma-array` names the shipped weights."""
+        stored = checkpoint.read(path).as_channelkan()
+        with torch.device("meta"):  # no start values are drawn
+            model = cls(stored.config, backend)
+        stored.restore(model)
+        return model
