@@ -15,7 +15,6 @@ from ...core.limits import checked_size
 from ...core.paths import atomic_output, check_room
 from ..dataset import Block, Dataset
 from ..files.pairing import SPEED_VARIABLE
-from ..files.writing import HDF5_SUFFIXES, new_hdf5
 from .scenario import Scenario
 
 MAX_USERS = 10_000_000
@@ -42,6 +41,8 @@ def simulate_to_file(
 
     Returns the seed.
     """
+    from ..files.writing import HDF5_SUFFIXES, new_hdf5  # `--help` would wait for h5py
+
     scenario, seed = scenario or Scenario(), _given_or_fresh(seed)
     if Path(path).suffix.lower() not in HDF5_SUFFIXES:
         raise InputError(f"simulated data is HDF5: {path} must end in {' or '.join(HDF5_SUFFIXES)}")
