@@ -243,14 +243,12 @@ def _branch_backward_kernel(
             _store_tile(input_grads[layer], unpaired(g), link, k, owned, K, WIDTHS[layer])
 
 
-def branch_tuning(tiles: int, widths: Sequence[int]) -> tuple[int, int, dict[str, int]]:
+def branch_tuning(tiles: int) -> tuple[int, int, dict[str, int]]:
     """The programs for that many tiles, the bytes of weights that each holds, and the options."""
     kib, options = tuned("branch")
     programs = min(tiles, max(options.pop("PROGRAMS"), tiles // 16))
-    if generation() == HOPPER:
-        return programs if kib else tiles, 1024 * kib, options
-    # Other chips take the weights through registers, so wide layers need more warps.
-    return tiles, 0, options | {"num_warps": 8} if max(widths) > 32 else options
+    room = 1024 * kib if generation() == HOPPER else 0
+    return programs if room else tiles, room, options
 
 
 def _by_layer(saved: Tensor, x: Tensor, widths: Sequence[int]) -> tuple[Tensor, ...]:
@@ -277,7 +275,7 @@ def _forward(
     if max(widths) <= WIDEST:
         features = scratch(x, *x.shape, dtype=x.dtype)
         tiles = links * tiles_per_link(subcarriers, widths)
-        programs, room, options = branch_tuning(tiles, widths)
+        programs, room, options = branch_tuning(tiles)
         series = None if coeffs is None else pack_coeffs(coeffs, widths)
         launch(
             _branch_kernel, (programs,),
@@ -323,7 +321,7 @@ def _input_gradients(
     grads = tuple(scratch(grad, links, width, subcarriers) for width in widths[:-1])
     if max(widths) <= WIDEST:
         tiles = links * tiles_per_link(subcarriers, widths)
-        programs, room, options = branch_tuning(tiles, widths)
+        programs, room, options = branch_tuning(tiles)
         launch(
             _branch_backward_kernel, (programs,),
             grad, packed, units, outputs, grads, tiles, subcarriers, widths, room, **options,

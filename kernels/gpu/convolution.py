@@ -13,13 +13,14 @@ import triton.language as tl
 from torch import Tensor
 
 from .kinds import Pointer, Pointers, Scalar, Tile, Tiles
-from .launch import FULL_GRID, await_inputs, cdiv, launch, scratch, tuned
+from .launch import FULL_GRID, await_inputs, cdiv, launch, on_hopper, scratch, tuned
 from .numerics import peak, pick, side_by_side, sides
 from .partial_sums import count_shares
 from .pieces import (
     EXACT,
     fetch,
     halves_gain,
+    load_pieces,
     multiply,
     operand,
     split,
@@ -137,7 +138,7 @@ def _is_held(widths: Sequence[int], layer: int, pieces: int, room: int) -> bool:
 def conv_operands(
     packed: Pointers, WIDTHS: tl.constexpr, ADJOINT: tl.constexpr, ROOM: tl.constexpr
 ) -> Tiles:
-    """Each layer's outer taps, side by side, and its centre tap. `ROOM` bytes of them are held."""
+    """Each layer's weights, for `convolve`. `ROOM` bytes of them are held."""
     layers = ()
     for layer in tl.static_range(len(packed)):
         layers += (
@@ -153,12 +154,16 @@ def conv_operands(
 def _layer_operands(
     packed: Pointer, SOURCES: tl.constexpr, TARGETS: tl.constexpr, ADJOINT: tl.constexpr,
     HELD: tl.constexpr,
-) -> tuple[Tiles, Tiles]:  # fmt: skip
+) -> Tiles:  # fmt: skip
+    """The centre tap; then the outer ones side by side, or none and the step from tap to tap."""
     source, target, both = tl.arange(0, SOURCES), tl.arange(0, TARGETS), tl.arange(0, 2 * TARGETS)
-    outer = _tap_weights(
-        packed, both // TARGETS * 2, source, both % TARGETS, SOURCES, TARGETS, ADJOINT, HELD
-    )
-    return outer, _tap_weights(packed, 1, source, target, SOURCES, TARGETS, ADJOINT, HELD)
+    centre = _tap_weights(packed, 1, source, target, SOURCES, TARGETS, ADJOINT, HELD)
+    if on_hopper() or SOURCES + TARGETS == 2 * _BLOCK:
+        tap, column = both // TARGETS * 2, both % TARGETS
+        layer = centre, _tap_weights(packed, tap, source, column, SOURCES, TARGETS, ADJOINT, HELD)
+    else:  # other chips take the weights through registers, which have room for one wide tap
+        layer = centre, (), (1 - 2 * ADJOINT) * len(centre) * SOURCES * TARGETS
+    return layer
 
 
 @triton.jit
@@ -196,12 +201,31 @@ def _from_even_and_odd(even: Tile, odd: Tile) -> Tile:
 
 @triton.jit
 def convolve(x: Tile, layer: Tiles, weights_unit: Scalar) -> Tile:
-    """One layer on a `paired` tile that stays on the chip, with zeros beyond the tile's ends.
+    """One layer on a `paired` tile that stays on the chip, with zeros beyond the tile's ends."""
+    if len(layer[1]) > 0:
+        total = _moving_products(x, layer, weights_unit)
+    else:
+        total = _moving_rows(x, layer[0], layer[2]) * weights_unit
+    return total
 
-    Each row is multiplied where it lies, and the outer taps' products move to its neighbours. Half
-    of those are in the same thread.
-    """
-    outer = fetch(layer[0])
+
+@triton.jit
+def _moving_rows(x: Tile, centre: Tiles, step: Scalar) -> Tile:
+    total = tl.zeros((SPAN, centre[0].shape[1]), tl.float32)
+    for shift in range(-1, 2):
+        weights = load_pieces(centre[0] + shift * step, centre[0].numel, None, len(centre))
+        near = paired_rows()[:, None] + shift
+        lies_at = near & (SPAN - 16) | (near & 1) * 8 | (near & 15) // 2
+        rows = tl.gather(x, tl.broadcast_to(lies_at, x.shape), 0)
+        pieces, unit = split_like(tl.where((near >= 0) & (near < SPAN), rows, 0.0), weights)
+        total += multiply(pieces, weights) * unit
+    return total
+
+
+@triton.jit
+def _moving_products(x: Tile, layer: Tiles, weights_unit: Scalar) -> Tile:
+    """Each row is multiplied where it lies. Half of its neighbours are in the same thread."""
+    outer = fetch(layer[1])
     TARGETS: tl.constexpr = outer[0].shape[1] // 2
     pieces, unit = split_like(x, outer)
     unit *= weights_unit
@@ -213,7 +237,7 @@ def convolve(x: Tile, layer: Tiles, weights_unit: Scalar) -> Tile:
     sender = pair + tl.where(column < TARGETS, -1, 1)
     moved = tl.gather(side_by_side(odd_for_next, even_for_previous), sender & SPAN // 2 - 1, 0)
     from_previous, from_next = sides(moved)
-    total = multiply(pieces, fetch(layer[1])) * unit + _from_even_and_odd(
+    total = multiply(pieces, fetch(layer[0])) * unit + _from_even_and_odd(
         odd_for_previous, even_for_next
     )
     row = paired_rows()[:, None]

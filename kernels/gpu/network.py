@@ -237,7 +237,7 @@ class Network:
             inputs = 2 * self.widths[0] * subcarriers
             output = scratch(window, pieces, links, inputs, dtype=self.fusion.dtype)
         programs, room, options = branch_tuning(
-            2 * links * tiles_per_link(subcarriers, self.widths), self.widths
+            2 * links * tiles_per_link(subcarriers, self.widths)
         )
         launch(
             _network_kernel, (2 * cdiv(programs, 2),),
