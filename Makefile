@@ -9,6 +9,8 @@ TRITON ?=
 # Two test processes on two cores: idle OpenMP threads must sleep, not spin.
 PYTEST := $(if $(TRITON),PYTHONPATH=$(CURDIR)/build/triton) \
   OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2 --dist worksteal
+# The installs compile no bytecode, and without it every import of torch takes 6 s more.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-triton other-triton lint sanitize package-check cross-compile bench gpu-check
 

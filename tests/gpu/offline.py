@@ -1,5 +1,6 @@
 """Compiles the kernels that some code would launch, for a chosen GPU, on a machine without one."""
 
+import functools
 import re
 import subprocess
 import tempfile
@@ -32,6 +33,7 @@ class Binary:
         return sass.instructions(_cuobjdump(self.cubin, "-sass"))
 
 
+@functools.cache
 def _cuobjdump(cubin, flag):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)

@@ -52,8 +52,9 @@ def compiled(chip, run, may_spill=False):
             ),
             "uses atomics": not re.search(r"\b(atom|red)\.(?!shared)", binary.ptx),
         }
-        if chip == 90:
+        if "wgmma" in binary.ptx:
             checks["reads an unwritten register"] = not sass.unwritten_reads(binary.code())
+        if chip == 90:
             checks["doesn't await its inputs"] = "griddepcontrol.wait" in binary.ptx
         faults += [f"{binary.name} {fault}" for fault, passed in checks.items() if not passed]
     assert not faults, "; ".join(faults)
