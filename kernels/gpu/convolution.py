@@ -158,7 +158,7 @@ def _layer_operands(
     """The centre tap; then the outer ones side by side, or none and the step from tap to tap."""
     source, target, both = tl.arange(0, SOURCES), tl.arange(0, TARGETS), tl.arange(0, 2 * TARGETS)
     centre = _tap_weights(packed, 1, source, target, SOURCES, TARGETS, ADJOINT, HELD)
-    if on_hopper() or SOURCES + TARGETS == 2 * _BLOCK:
+    if HELD or on_hopper() or SOURCES + TARGETS == 2 * _BLOCK:
         tap, column = both // TARGETS * 2, both % TARGETS
         layer = centre, _tap_weights(packed, tap, source, column, SOURCES, TARGETS, ADJOINT, HELD)
     else:  # other chips take the weights through registers, which have room for one wide tap
