@@ -8,7 +8,10 @@ import venv
 import zipfile
 from pathlib import Path
 
-REQUIRED = ("channelkan_fast/py.typed", "channelkan_fast/weights/uma-array.safetensors")
+REQUIRED = (
+    "channelkan_fast/py.typed",
+    *(f"channelkan_fast/weights/{name}.safetensors" for name in ("doppler", "uma-array")),
+)
 
 
 def check_contents(wheel: Path) -> None:

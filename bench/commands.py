@@ -33,11 +33,11 @@ SIZED = {
         {"eager torch": f"{OURS} train data.h5 --steps 500 --backend reference"},
     ),
     "evaluate": (
-        f"{OURS} evaluate data.h5 --snr 18",
-        {"eager torch": f"{OURS} evaluate data.h5 --snr 18 --backend reference"},
+        f"{OURS} evaluate data.h5 --model uma-array --snr 18",
+        {"eager torch": f"{OURS} evaluate data.h5 --model uma-array --snr 18 --backend reference"},
     ),
     "predict": (
-        f"{OURS} predict data.h5 --out ours.npy",
+        f"{OURS} predict data.h5 --model uma-array --out ours.npy",
         {
             "ONNX Runtime": "bench.scripts.predict onnxruntime fixed.onnx data.h5 peer-1.npy",
             "OpenVINO": "bench.scripts.predict openvino fixed.onnx data.h5 peer-2.npy",
@@ -64,7 +64,8 @@ def _run(line: str, folder: Path) -> float:
         text=True,
         check=False,
     )
-    if done.returncode:
+    # A short run on few users may learn nothing, and has still taken all of its steps.
+    if done.returncode and "the run learned nothing" not in done.stderr:
         sys.exit(f"{line} failed:\n{done.stderr}")
     return time.perf_counter() - start
 

@@ -4,12 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .core.config import Config
+from .core.doppler_config import DopplerConfig
 from .core.errors import BackendError, InputError
 
 if TYPE_CHECKING:
     from . import ops
     from .inference.predictor import Predictor
     from .models.channelkan import ChannelKAN
+    from .models.doppler import DopplerKAN
     from .models.layers import ChebyKAN, ChebyKANLinear, SpectralTopK
 
 __version__ = "0.1.0"
@@ -19,6 +21,8 @@ __all__ = [
     "ChebyKAN",
     "ChebyKANLinear",
     "Config",
+    "DopplerConfig",
+    "DopplerKAN",
     "InputError",
     "Predictor",
     "SpectralTopK",
@@ -28,6 +32,7 @@ __all__ = [
 # These need torch, which takes seconds to import; `channelkan --help` must not wait for it.
 _LAZY_NAMES = {
     "ChannelKAN": "models.channelkan",
+    "DopplerKAN": "models.doppler",
     "ChebyKAN": "models.layers",
     "ChebyKANLinear": "models.layers",
     "SpectralTopK": "models.layers",

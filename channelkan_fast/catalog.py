@@ -1,19 +1,30 @@
-"""From a `--model` value to something that predicts. Only a trained baseline needs torch."""
+"""From a name, a path or a module to a model. torch is imported only when a module is needed."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .core import checkpoint
-from .core.config import Config, forecast_order
+from .core import config as channelkan
+from .core.config import Config, ModelConfig, forecast_order
 from .core.errors import InputError
 from .core.paths import PathLike
 from .inference.predictor import Predictor
 
+if TYPE_CHECKING:
+    from .models.base import Model
+
 # From a NumPy array or a tensor to the same kind.
 Predict = Callable[[Any], Any]
 UNTRAINED = ("ar", "hold")
+# Each preset's family, and the fields in which it departs from that family's defaults.
+PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
+    **{name: (checkpoint.CHANNELKAN, changes) for name, changes in channelkan.PRESETS.items()},
+    "doppler": (checkpoint.DOPPLER, {}),
+}
 
 
 class ShapeMismatch(InputError):
@@ -37,42 +48,87 @@ class Forecaster:
         return self.predict(history[..., -self.history :, :])[..., : self.horizon, :]
 
 
+def preset_config(preset: str, **changes: Any) -> tuple[str, ModelConfig]:
+    """A preset's family and config. `history` and `subcarriers` go to those that need them."""
+    if preset not in PRESETS:
+        raise InputError(f"unknown preset {preset!r}: choose from {', '.join(PRESETS)}")
+    architecture, own = PRESETS[preset]
+    kind = checkpoint.CONFIGS[architecture]
+    unneeded = ("history", "subcarriers") if kind.any_shape else ()
+    return architecture, kind(**own | {n: v for n, v in changes.items() if n not in unneeded})
+
+
+def build_model(
+    architecture: str, config: ModelConfig, backend: str = "auto", seed: int = 0
+) -> "Model":
+    """An untrained model of that family, whose weights depend on `seed` alone."""
+    import torch
+
+    from .models.families import FAMILIES
+
+    if architecture not in FAMILIES:
+        raise InputError(
+            f"unknown architecture {architecture!r}: choose from {', '.join(FAMILIES)}"
+        )
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return FAMILIES[architecture].build(config, backend)
+
+
+def load_model(path: PathLike, backend: str = "auto") -> "Model":
+    """The module in a checkpoint of any family, or with the shipped weights of that name."""
+    from .models.families import restore_model
+
+    return restore_model(checkpoint.read(path), backend)
+
+
 def load_predictor(
-    model: PathLike,
+    model: "Model | PathLike",
     history: int,
     horizon: int | None,
     subcarriers: int,
     *,
+    antennas: int = 1,
+    ahead: Sequence[float] | None = None,
     device: str = "cpu",
     precision: str = "fp32",
     backend: str = "auto",
 ) -> Forecaster:
-    """A checkpoint, `uma-array`, `ar` or `hold`, for data of these sizes.
+    """A module, a checkpoint, `doppler`, `uma-array`, `ar` or `hold`, for data of these sizes.
 
-    A `horizon` of None takes the model's own.
+    A `horizon` of None takes the model's own. `ahead` lists instants to predict in its place.
     """
+    if ahead is not None:
+        horizon = len(ahead)
     if model in UNTRAINED:
-        horizon = Config.horizon if horizon is None else horizon
-        config = Config(history, horizon, subcarriers, prior=False)
+        config = Config(
+            history, Config.horizon if horizon is None else horizon, subcarriers, prior=False
+        )
+        if ahead is not None:
+            Config().instants(ahead)
         if model == "hold":
-            last = [-1] * horizon
-            return Forecaster("hold", history, horizon, lambda past: past[..., last, :])
+            last = [-1] * config.horizon
+            return Forecaster("hold", history, config.horizon, lambda past: past[..., last, :])
         try:
-            forecast_order(history, horizon)
+            forecast_order(history, config.horizon)
         except InputError as error:
             raise ShapeMismatch(str(error)) from error
         forecast = Predictor("ar", device, precision, backend, config=config)
-        return Forecaster("ar", history, horizon, forecast)
+        return Forecaster("ar", history, config.horizon, forecast)
 
-    stored = checkpoint.read(model)
-    predict: Predict
-    if stored.architecture == checkpoint.CHANNELKAN:
-        predict = Predictor(stored, device, precision, backend)
+    source: Any
+    if isinstance(model, str | os.PathLike):
+        source, title, name = checkpoint.read(model), str(model), Path(model).stem
     else:
-        predict = _baseline(stored, device, precision)
-    horizon = stored.config.horizon if horizon is None else horizon
-    _check_fit(model, stored.config, history, horizon, subcarriers)
-    return Forecaster(Path(model).stem, stored.config.history, horizon, predict, stored.other_band)
+        source, title, name = model, "the model", type(model).__name__
+    predictor = Predictor(source, device, precision, backend)
+    own: ModelConfig = predictor.config
+    horizon = own.horizon if horizon is None else horizon
+    if ahead is None and own.any_shape:
+        ahead = range(1, horizon + 1)
+    predict = predictor if ahead is None else partial(predictor, ahead=own.instants(ahead))
+    _check_fit(title, own, antennas, history, horizon, subcarriers)
+    return Forecaster(name, min(history, own.longest_history), horizon, predict, source.other_band)
 
 
 def check_band(name: str, trained_on_other: bool | None, targets_in_other: bool) -> None:
@@ -90,9 +146,13 @@ def check_band(name: str, trained_on_other: bool | None, targets_in_other: bool)
 
 
 def _check_fit(
-    name: PathLike, config: Config, history: int, horizon: int, subcarriers: int
+    name: str, config: ModelConfig, antennas: int, history: int, horizon: int, subcarriers: int
 ) -> None:
-    if subcarriers != config.subcarriers:
+    if antennas > config.most_antennas:
+        cause = f"takes up to {config.most_antennas:,} antennas, and the data has {antennas:,}"
+    elif config.any_shape:
+        return
+    elif subcarriers != config.subcarriers:
         cause = f"takes {config.subcarriers} subcarriers, and the data has {subcarriers}"
     elif history < config.history:
         cause = f"takes {config.history} snapshots, and the history is too short, at {history}"
@@ -100,28 +160,8 @@ def _check_fit(
         cause = f"predicts {config.horizon} steps, and {horizon} are wanted"
     else:
         return
+    untrained = "`--model ar`" if config.any_shape else "`--model doppler` or `--model ar`"
     raise ShapeMismatch(
-        f"{name} {cause}: use `--model ar`, which needs no training, or train a model for "
+        f"{name} {cause}: use {untrained}, with no training, or train a model for "
         "this shape with `channelkan train DATA --out MODEL`"
     )
-
-
-def _baseline(stored: checkpoint.Checkpoint, device: str, precision: str) -> Predict:
-    import torch
-
-    from .models.architectures import restore_model
-    from .ops.backends import checked_device
-
-    module = restore_model(stored).to(checked_device(device)).eval()
-    if precision != "fp32":
-        raise InputError(
-            f"{stored.path} holds a {stored.architecture} baseline, which runs in fp32 only"
-        )
-
-    @torch.no_grad()
-    def predict(history: Any) -> Any:
-        tensor = torch.as_tensor(history)
-        future = module(tensor.to(device, torch.complex64)).to(tensor.device, tensor.dtype)
-        return future if isinstance(history, torch.Tensor) else future.numpy()
-
-    return predict

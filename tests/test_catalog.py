@@ -2,8 +2,7 @@ import pytest
 import torch
 
 from channelkan_fast import ChannelKAN, InputError
-from channelkan_fast.catalog import ShapeMismatch, load_predictor
-from channelkan_fast.models.architectures import build_model
+from channelkan_fast.catalog import ShapeMismatch, build_model, load_predictor
 from tests.training.channels import fading, small_config
 
 
@@ -46,3 +45,15 @@ def test_the_first_weights_follow_the_seed_and_leave_torchs_generator_alone():
 def test_an_unknown_architecture_lists_the_known_ones():
     with pytest.raises(InputError, match="lstm"):
         build_model("mamba", small_config())
+
+
+def test_a_module_serves_as_its_checkpoint_does(model, tmp_path):
+    history = fading(horizon=0)
+    ours, stored = (load_predictor(m, 8, 2, 6) for m in (model, tmp_path / "mine.safetensors"))
+    assert (ours(history) == stored(history)).all()
+
+
+def test_doppler_takes_as_much_history_as_it_can_but_not_too_many_antennas():
+    assert [load_predictor("doppler", steps, 2, 7).history for steps in (3, 100)] == [3, 64]
+    with pytest.raises(ShapeMismatch, match="up to 256 antennas"):
+        load_predictor("doppler", 16, 4, 48, antennas=257)

@@ -10,11 +10,10 @@ import safetensors.torch
 import torch
 
 from channelkan_fast import ChannelKAN
-from channelkan_fast.catalog import load_predictor
+from channelkan_fast.catalog import build_model, load_predictor
 from channelkan_fast.data import open_dataset
 from channelkan_fast.data.simulate import Scenario, simulate
 from channelkan_fast.evaluation import evaluate
-from channelkan_fast.models.architectures import build_model
 from channelkan_fast.training import Recipe, train
 from tests.data.saving import FORMAT_1, read_all
 

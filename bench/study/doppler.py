@@ -17,13 +17,13 @@ from torch import Tensor
 
 from channelkan_fast.catalog import load_predictor
 from channelkan_fast.cli.tables import print_table
-from channelkan_fast.core import doppler_checkpoint as checkpoint
+from channelkan_fast.core import checkpoint
 from channelkan_fast.core.console import track
 from channelkan_fast.data.noise import quick_noise, seeded_generator
 from channelkan_fast.data.opening import open_dataset
 from channelkan_fast.data.simulate import Scenario
 from channelkan_fast.evaluation.metrics import nmse
-from channelkan_fast.inference.engines.native_doppler import NativeDoppler
+from channelkan_fast.inference.predictor import Predictor
 from channelkan_fast.models.doppler import DopplerKAN
 
 from .doppler_cells import CHECKED_SPEEDS, Cell, checked_cells, training_cell, with_ports
@@ -39,12 +39,12 @@ USERS_IN_A_TRAINING_CELL = 6
 Predictors = Mapping[str, Callable[[Any], Any]]
 app = click.Group(context_settings={"show_default": True})
 work_option = click.option("--work", type=Path, default="build/doppler", help="Keeps the users.")
-model_option = click.option("--model", default=checkpoint.ARCHITECTURE)
+model_option = click.option("--model", default="doppler")
 
 
 @app.command()
 @work_option
-@click.option("--out", type=Path, default=checkpoint.SHIPPED_WEIGHTS)
+@click.option("--out", type=Path, default=checkpoint.SHIPPED["doppler"])
 @click.option("--cells", default=500, help="Random scenarios to draw users from.")
 @click.option("--steps", default=8000)
 def train(work: Path, out: Path, cells: int, steps: int) -> None:
@@ -61,7 +61,7 @@ def train(work: Path, out: Path, cells: int, steps: int) -> None:
 def predictors(model: str, subcarriers: int) -> Predictors:
     """Ours, and each other one that takes 16 snapshots of that many subcarriers."""
     others = [name for name in LIMITS if name != "uma-array" or subcarriers == 48]
-    ours = {"doppler": NativeDoppler(*checkpoint.read(model)).predict}
+    ours = {"doppler": Predictor(model)}
     return ours | {name: load_predictor(name, 16, 4, subcarriers) for name in others}
 
 

@@ -7,8 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from channelkan_fast.catalog import UNTRAINED, Forecaster, load_predictor
-from channelkan_fast.core import checkpoint
+from channelkan_fast.catalog import UNTRAINED, Forecaster, build_model, load_predictor
 from channelkan_fast.core.config import Config
 from channelkan_fast.core.console import note
 from channelkan_fast.core.errors import InputError
@@ -16,7 +15,6 @@ from channelkan_fast.core.paths import atomic_output
 from channelkan_fast.data import Dataset, open_dataset
 from channelkan_fast.data.simulate import Scenario, simulate_to_file
 from channelkan_fast.evaluation import evaluate
-from channelkan_fast.models.architectures import build_model
 from channelkan_fast.models.baselines import BASELINES
 from channelkan_fast.training import NothingLearned, Recipe, train
 from channelkan_fast.training.processes import join
@@ -69,7 +67,7 @@ class Study:
                     outcome = train(model, splits, recipe, weights, processes=processes)
                 except NothingLearned as failure:  # in a search of rates, that is a result too
                     outcome = failure.outcome
-                    checkpoint.write(weights, model.architecture, model.config, model.state_dict())
+                    model.save(weights)
             size = sum(weight.numel() for weight in model.parameters())
             return {"run": run, "recipe": asdict(recipe), "parameters": size, **asdict(outcome)}
 

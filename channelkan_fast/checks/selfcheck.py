@@ -10,14 +10,18 @@ import torch
 from torch import Tensor
 
 from .. import __version__, ops, reference
+from ..core.checkpoint import DOPPLER
 from ..core.config import PRESETS, Config
+from ..inference.engines import ENGINES
 from ..inference.predictor import Predictor
 from ..kernels import cpu
 from ..ops import backends
 from .verification import (
+    DOPPLER_TOLERANCE,
     MODEL_TOLERANCE,
     OP_TOLERANCE,
     decided_history,
+    fading_channel,
     flat_fading_channel,
     float64_twin,
     model_error,
@@ -109,6 +113,14 @@ def _prediction_error(config: Config, precision: str, target: Target) -> float:
     return max(model_error(model, history, predictor(history)) for history in histories)
 
 
+def _doppler_error(subcarriers: int, target: Target) -> float:
+    channel, ahead = fading_channel(2, 16, 16, subcarriers), [0, 0.5, 4]
+    history = channel + 0.3 * torch.randn_like(channel)
+    future = Predictor("doppler", target.device, backend=target.backend)(history, ahead)
+    exact = Predictor("doppler", backend="reference")(history.to(torch.cdouble), ahead)
+    return relative_error(future, exact)
+
+
 def _training_error(config: Config, target: Target) -> float:
     model, history = (
         random_model(config, target.backend).to(target.device),
@@ -142,6 +154,8 @@ def _checks(target: Target) -> Iterator[tuple[str, float, Callable[[Target], flo
         if has_bf16:
             yield f"{preset}, bf16", BF16_TOLERANCE, partial(_prediction_error, config, "bf16")
         yield f"{preset}, gradients", MODEL_TOLERANCE, partial(_training_error, config)
+    if target.backend in ENGINES[DOPPLER]:
+        yield "doppler", DOPPLER_TOLERANCE, partial(_doppler_error, 2 if interpreted else 48)
 
 
 def run(target: Target) -> Iterator[Outcome]:

@@ -13,6 +13,7 @@ from ..models.channelkan import ChannelKAN
 
 OP_TOLERANCE = 1e-5
 MODEL_TOLERANCE = 1e-4
+DOPPLER_TOLERANCE = 1e-3
 
 
 def relative_error(actual: Tensor, expected: Tensor) -> float:

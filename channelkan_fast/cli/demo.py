@@ -30,12 +30,11 @@ def demo(out: Path, users: int, steps: int) -> None:
     """Simulate users, then train, evaluate and time a model."""
     import torch
 
-    from ..catalog import load_predictor
+    from ..catalog import build_model, load_predictor
     from ..core.config import Config
     from ..data.simulate import Scenario, simulate
     from ..evaluation import evaluate
     from ..evaluation.plots import plot_results
-    from ..models.architectures import build_model
     from ..training import NothingLearned, Recipe, train
 
     out.mkdir(parents=True, exist_ok=True)
@@ -52,7 +51,7 @@ def demo(out: Path, users: int, steps: int) -> None:
     note(f"2/3 Training the array preset for {steps:,} steps")
     recipe = Recipe.for_model(config, steps=steps)
     model = build_model("channelkan", config)
-    names: list[str | Path] = ["uma-array", "ar", "hold"]
+    names: list[str | Path] = ["doppler", "uma-array", "ar", "hold"]
     try:
         train(model, [data.split(0.1, 0)], recipe, weights, resume=False)
         names.insert(0, weights)

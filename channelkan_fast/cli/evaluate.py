@@ -33,8 +33,8 @@ HOPELESS_NMSE = 0.9
 @click.option(
     "--model",
     multiple=True,
-    show_default="uma-array, if it fits the data",
-    help="A checkpoint, uma-array, ar or hold; repeat it to compare several.",
+    show_default="doppler, if it fits the data",
+    help="A checkpoint, doppler, uma-array, ar or hold; repeat it to compare several.",
 )
 @click.option(
     "--snr",
@@ -73,9 +73,9 @@ def evaluate(
     from .. import evaluation
 
     trained = [name for name in model if name not in UNTRAINED]
-    if trained:
-        config = checkpoint.read(trained[0]).config
-        files = files.sized(config.history, config.horizon)
+    for config in (checkpoint.read(name).config for name in trained):
+        if not config.any_shape:  # the first of these decides
+            files = files.sized(config.history, config.horizon)
     dataset = open_dataset(data, files)
     note(dataset.summary)
     if dataset.other_band:
@@ -142,9 +142,9 @@ def _load(asked: Sequence[str], dataset: Dataset, **engine: Any) -> list[Forecas
     """The models asked for, which must fit the data, then those shown by default that do."""
     sizes = dataset.history, dataset.horizon, dataset.subcarriers
     loaded = {}
-    for name in dict.fromkeys([*(asked or [checkpoint.SHIPPED_MODEL]), *UNTRAINED]):
+    for name in dict.fromkeys([*(asked or [checkpoint.DEFAULT_MODEL]), *UNTRAINED]):
         try:
-            forecaster = load_predictor(name, *sizes, **engine)
+            forecaster = load_predictor(name, *sizes, antennas=dataset.antennas, **engine)
             check_band(name, forecaster.other_band, dataset.other_band)
             loaded[name] = forecaster
         except ShapeMismatch as error:

@@ -13,13 +13,15 @@ from ..core.paths import check_not_input
 
 @click.command()
 @click.option("--out", type=Path, required=True, help="The .onnx file to write.")
-@click.option("--model", default="uma-array", help="A checkpoint, uma-array, ar or hold.")
+@click.option(
+    "--model", default="uma-array", help="A ChannelKAN's checkpoint, uma-array, ar or hold."
+)
 @click.option("--history", type=int, help="For ar and hold: snapshots to predict from, else 16.")
 @click.option("--horizon", type=int, help="For ar and hold: snapshots to predict, else 4.")
 @click.option("--subcarriers", type=int, help="For ar and hold: how many, else 48.")
 def export(out: Path, model: str, **options: int | None) -> None:
     """Write a model as ONNX, checked against the reference."""
-    from ..catalog import UNTRAINED
+    from ..catalog import UNTRAINED, load_model
     from ..export import onnx
     from ..models.channelkan import ChannelKAN
 
@@ -31,7 +33,12 @@ def export(out: Path, model: str, **options: int | None) -> None:
         raise InputError(f"--{next(iter(sizes))} is for ar and hold: {model} has its own sizes")
     else:
         check_not_input(out, Path(model))
-        loaded = ChannelKAN.load(model)
+        loaded = load_model(model)
+        if not isinstance(loaded, ChannelKAN):
+            raise InputError(
+                f"{model} is a {loaded.architecture} model, and export writes only a ChannelKAN, "
+                "such as uma-array, or ar or hold"
+            )
         error, config = onnx.export(loaded, out), loaded.config
     shape = f"[users, antennas, {config.history}, {config.subcarriers}, 2]"
     note(f"Wrote {out}, which takes {shape}; its relative error is {error:.1e}")

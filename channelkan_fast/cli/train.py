@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from ..catalog import PRESETS, build_model, load_model, preset_config
 from ..core.config import Config
 from ..core.console import note, printable
 from ..core.errors import InputError
@@ -22,17 +23,19 @@ SIZES = ("history", "horizon", "subcarriers")
 @click.command(epilog=f"{DATA_HELP} With several, batches come from each in turn.")
 @click.argument("data", type=Path, nargs=-1, required=True)
 @click.option("--out", type=Path, default="model.safetensors", help="The checkpoint to write.")
-@click.option("--preset", show_default="array", help="array or paper.")
+@click.option("--preset", show_default="array", help="array, paper or doppler.")
 @click.option(
     "--set",
     "changes",
     multiple=True,
-    help="Change a Config field, such as kan=false or channels=[48,48].",
+    help="Change a field of the preset, such as kan=false or channels=[48,48].",
 )
 @click.option("--baseline", help="Train rnn, lstm, gru, cnn, transformer or wiener instead.")
-@click.option("--init", help="Fine-tune this checkpoint, or uma-array.")
+@click.option("--init", help="Fine-tune this checkpoint, doppler or uma-array.")
 @click.option("--steps", default=5000, help="Optimiser steps.")
-@click.option("--batch", type=int, show_default="128 for array, else 64", help="Links in a step.")
+@click.option(
+    "--batch", type=int, show_default="128 for array and doppler, else 64", help="Links in a step."
+)
 @click.option("--rate", type=float, show_default="3e-3; 1e-3 with --init", help="The peak rate.")
 @click.option("--snr", default="5:30", help="The noise on the history: LOW:HIGH dB, or inf.")
 @click.option("--loss", default="nmse", help="nmse, or db to weigh easy and hard users alike.")
@@ -66,14 +69,16 @@ def train(
     """Train a model of the data's shape, and keep its best weights."""
     if sum(map(bool, (init, baseline, preset or changes))) > 1:
         raise InputError("--init, --baseline and --preset or --set each choose the model: pass one")
-    fields, snr_range = _parse_changes(changes), _parse_range(snr)
+    preset = preset or "array"
+    fields, snr_range = _parse_changes(changes, preset), _parse_range(snr)
+    if baseline in PRESETS:
+        raise InputError(f"{baseline} is a preset, not a baseline: pass --preset {baseline}")
 
     from .. import training
-    from ..models.architectures import build_model, load_model
     from ..training.processes import join
 
     model = load_model(init, backend) if init else None
-    if model is not None:
+    if model is not None and not model.config.any_shape:
         files = files.sized(model.config.history, model.config.horizon)
     opened = {path: open_dataset(path, files) for path in dict.fromkeys(data)}
     datasets = [opened[path] for path in data]  # a file named twice gets two turns
@@ -83,16 +88,16 @@ def train(
     if model is not None:
         config = model.config
     elif baseline:
-        config = Config(**sizes, prior=False)
+        architecture, config = baseline, Config(**sizes, prior=False)
     else:
-        config = Config.preset(preset or "array", **sizes, **fields)
+        architecture, config = preset_config(preset, **sizes, **fields)
     given = {"batch": batch, "rate": training.FINE_TUNING_RATE if init and rate is None else rate}
     given = {name: value for name, value in given.items() if value is not None}
     recipe = training.Recipe.for_model(
         config, steps=steps, snr=snr_range, loss=loss, optimiser=optimiser, seed=seed, **given
     )
     if model is None:
-        model = build_model(baseline or "channelkan", config, backend, seed)
+        model = build_model(architecture, config, backend, seed)
 
     splits = [dataset.split(validation, seed) for dataset in datasets]
     with join(device) as processes:
@@ -117,8 +122,9 @@ def _parse_range(text: str) -> tuple[float, float] | None:
     return low, high
 
 
-def _parse_changes(changes: Sequence[str]) -> dict[str, Any]:
-    defaults = {name: value for name, value in asdict(Config()).items() if name not in SIZES}
+def _parse_changes(changes: Sequence[str], preset: str) -> dict[str, Any]:
+    _, config = preset_config(preset)
+    defaults = {name: value for name, value in asdict(config).items() if name not in SIZES}
     fields = {}
     for change in changes:
         name, _, text = change.partition("=")

@@ -13,30 +13,37 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import safetensors
 
-from .config import Config
+from .config import Config, ModelConfig
+from .doppler_config import DopplerConfig
 from .errors import InputError
 from .kinds import Kind
 from .paths import PathLike, atomic_output, check_file
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn
+    from torch import Tensor
 
 FORMAT_VERSION = 1
-CHANNELKAN = "channelkan"
-SHIPPED_MODEL = "uma-array"
+CHANNELKAN, DOPPLER = "channelkan", "doppler"
+# The families whose configs give their weights' shapes. A baseline takes its sizes from a `Config`.
+CONFIGS: dict[str, type[ModelConfig]] = {CHANNELKAN: Config, DOPPLER: DopplerConfig}
+DEFAULT_MODEL = "doppler"
+SHIPPED = {
+    name: Path(__file__).parents[1] / "weights" / f"{name}.safetensors"
+    for name in (DEFAULT_MODEL, "uma-array")
+}
 _BANDS = {False: "same", True: "other"}
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A checkpoint's contents, in fp32. `architecture` is `channelkan` or a baseline's name.
+    """A checkpoint's contents, in fp32. `architecture` names its family.
 
     `other_band` is whether it was trained on targets in another band (FDD); None if it doesn't say.
     """
 
     path: Path
     architecture: str
-    config: Config
+    config: ModelConfig
     weights: dict[str, np.ndarray]
     other_band: bool | None = None
 
@@ -49,31 +56,11 @@ class Checkpoint:
                     f"{stored.get(name, 'missing')}, and should be {wanted.get(name, 'absent')}"
                 )
 
-    def as_channelkan(self) -> "Checkpoint":
-        """Itself, if it holds a whole ChannelKAN."""
-        if self.architecture != CHANNELKAN:
-            raise InputError(f"{self.path} holds a {self.architecture} model, not a ChannelKAN")
-        self.check_shapes(self.config.weight_shapes)
-        return self
-
-    def restore(self, module: "nn.Module") -> None:
-        """Gives `module` the weights and `other_band`, or raises if they don't fit it.
-
-        Build the module on the meta device, so that a false config allocates nothing.
-        """
-        import torch
-
-        self.check_shapes({name: tuple(t.shape) for name, t in module.state_dict().items()})
-        # A copy is aligned and resizable, as torch's own tensors are.
-        tensors = {name: torch.from_numpy(array).clone() for name, array in self.weights.items()}
-        module.load_state_dict(tensors, assign=True)
-        vars(module)["other_band"] = self.other_band
-
 
 def write(
     path: PathLike,
     architecture: str,
-    config: Config,
+    config: ModelConfig,
     tensors: Mapping[str, "Tensor"],
     other_band: bool | None = None,
 ) -> None:
@@ -85,18 +72,19 @@ def write(
 
 
 def read(path: PathLike) -> Checkpoint:
-    """Reads a checkpoint file, or the shipped weights if `path` is `uma-array`."""
-    if path == SHIPPED_MODEL:
-        path = Path(__file__).parents[1] / "weights" / f"{SHIPPED_MODEL}.safetensors"
-    path = Path(path)
+    """Reads a checkpoint file, or the shipped weights if `path` is a string that names them."""
+    path = SHIPPED.get(path, Path(path)) if isinstance(path, str) else Path(path)
     with open_tensors(path, "architecture", "config") as file:
         metadata = file.metadata()
-        config = _parse_config(path, metadata["config"])
+        architecture = metadata["architecture"]
+        config = _parse_config(path, CONFIGS.get(architecture, Config), metadata["config"])
         weights = {name: _read_weights(path, file, name) for name in file.keys()}  # noqa: SIM118
-    # A model that corrects the `ar` forecast can only have been trained on the history's band.
-    band = metadata.get("target_band", _BANDS[False] if config.prior else None)
+    band = metadata.get("target_band", _BANDS[False] if config.extrapolates else None)
     other_band = None if band is None else band == _BANDS[True]
-    return Checkpoint(path, metadata["architecture"], config, weights, other_band)
+    stored = Checkpoint(path, architecture, config, weights, other_band)
+    if architecture in CONFIGS:
+        stored.check_shapes(config.weight_shapes)
+    return stored
 
 
 def write_tensors(
@@ -135,9 +123,9 @@ def _check_metadata(path: Path, metadata: Mapping[str, str], required: tuple[str
             raise InputError(f"{path} isn't a channelkan checkpoint: its metadata has no {key}")
 
 
-def _parse_config(path: Path, text: str) -> Config:
+def _parse_config(path: Path, kind: type[ModelConfig], text: str) -> ModelConfig:
     try:
-        return Config(**json.loads(text))
+        return kind(**json.loads(text))
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(f"{path} has an unusable config: {error}") from error
 

@@ -1,19 +1,56 @@
-"""The model's shape: sizes, presets and ablation switches."""
+"""What every family's config tells, and ChannelKAN's: sizes, presets and ablation switches."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, NoReturn, Protocol
 
 from . import limits
 from .errors import InputError
 from .limits import checked_size
+from .shapes import check_history
 
 PRESETS: dict[str, dict[str, Any]] = {
     "array": {},
     "paper": {"channels": (64, 64), "fusion": "dense", "prior": False},
 }
+
+
+class ModelConfig(Protocol):
+    """A family's frozen dataclass: what a caller may know of a model without importing torch."""
+
+    # Whether one set of weights serves any history, horizon and subcarriers.
+    any_shape: ClassVar[bool]
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @property
+    def history(self) -> int:
+        """The snapshots that a stream keeps."""
+
+    @property
+    def horizon(self) -> int: ...
+
+    @property
+    def subcarriers(self) -> int | None: ...
+
+    @property
+    def longest_history(self) -> int: ...
+
+    @property
+    def most_antennas(self) -> int: ...
+
+    @property
+    def extrapolates(self) -> bool:
+        """Whether it carries on the history's own band, from all of a user's antennas at once."""
+
+    @property
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]: ...
+
+    def check_history(self, history: Any) -> None: ...
+
+    def instants(self, ahead: Any) -> Any:
+        """`ahead` as the model takes it. It raises if the model can't predict those instants."""
 
 
 def forecast_order(history: int, horizon: int) -> int:
@@ -42,6 +79,9 @@ class Config:
     >>> Config.preset("paper", subcarriers=72).channels
     (64, 64)
     """
+
+    any_shape: ClassVar[bool] = False
+    most_antennas: ClassVar[int] = limits.MAX_ANTENNAS
 
     history: int = 16
     horizon: int = 4
@@ -96,6 +136,23 @@ class Config:
                 f"and the limit is {limits.MAX_PARAMETERS:,}: use fusion='tap' (the array preset), "
                 "whose cost is linear in the subcarriers"
             )
+
+    def check_history(self, history: Any) -> None:
+        check_history(history, self.history, self.subcarriers)
+
+    def instants(self, ahead: Any) -> NoReturn:
+        raise InputError(
+            f"this model predicts the next {self.horizon} snapshots alone, so it takes no ahead: "
+            "the model `doppler` predicts any instant"
+        )
+
+    @property
+    def longest_history(self) -> int:
+        return self.history
+
+    @property
+    def extrapolates(self) -> bool:
+        return self.prior
 
     @property
     def domains(self) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """DopplerKAN's settings and the checks on its inputs. None of this needs torch."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -30,6 +30,13 @@ class DopplerConfig:
     orthogonal iteration find the `beams`, and `cells` for each subcarrier get their own filter.
     """
 
+    any_shape: ClassVar[bool] = True
+    extrapolates: ClassVar[bool] = True
+    history: ClassVar[int] = 16  # of a stream
+    longest_history: ClassVar[int] = MAX_HISTORY
+    most_antennas: ClassVar[int] = MAX_ANTENNAS
+    subcarriers: ClassVar[None] = None
+
     horizon: int = 4
     beams: int = 12
     sweeps: int = 6
@@ -47,6 +54,9 @@ class DopplerConfig:
             for network, spectra in NETWORKS.items()
             for name, shape in network_shapes(spectra).items()
         }
+
+    def check_history(self, history: Any) -> None:
+        check_doppler_history(history)
 
     def instants(self, ahead: Any) -> np.ndarray:
         """`ahead` as float64 periods after the last snapshot; None gives 1 to `horizon`."""

@@ -44,8 +44,9 @@ def check_history(history: Any, steps: int | None = None, subcarriers: int | Non
         _check_axes("history", shape, axes)
 
 
-def check_snapshot(snapshot: Any, subcarriers: int) -> None:
-    """Raises unless `snapshot` is complex `[..., A, subcarriers]`."""
+def check_snapshot(snapshot: Any, subcarriers: int | None, most_antennas: int) -> None:
+    """Raises unless `snapshot` is complex `[..., A, subcarriers]`; None allows any size."""
     shape = _complex_shape("snapshot", snapshot)
-    if not (len(shape) >= 2 and shape[-1] == subcarriers and 1 <= shape[-2] <= MAX_ANTENNAS):
-        _check_axes("snapshot", shape, {"subcarriers": (subcarriers, MAX_SUBCARRIERS)})
+    if not (len(shape) >= 2 and shape[-1] == subcarriers and 1 <= shape[-2] <= most_antennas):
+        axes = {"antennas": (None, most_antennas), "subcarriers": (subcarriers, MAX_SUBCARRIERS)}
+        _check_axes("snapshot", shape, axes)

@@ -16,6 +16,7 @@ from ..catalog import load_predictor
 from ..checks.verification import MODEL_TOLERANCE, comparable_history, model_error, relative_error
 from ..core.config import Config
 from ..core.errors import BackendError
+from ..core.kinds import Kind
 from ..core.limits import MAX_ANTENNAS
 from ..core.paths import PathLike, atomic_output
 from ..models.channelkan import ChannelKAN
@@ -63,7 +64,7 @@ def _write_checked(
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
         raise BackendError(f"export needs the onnx extra: pip install {' '.join(missing)}")
     onnxruntime = import_onnxruntime()
-    with atomic_output(path) as scratch:
+    with atomic_output(path, Kind.ONNX) as scratch:
         graph = make_graph()
         session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
         history = comparable_history(config, users=3, antennas=8)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.errors import InputError
 from .engines import Engine
-from .engines.native import Ring
+from .engines.host import Ring
 
 _STREAMS: "weakref.WeakSet[Stream]" = weakref.WeakSet()
 
@@ -30,7 +30,7 @@ class Stream:
         with self._lock:
             self._state = (None, 0, None, None)
 
-    def step(self, snapshot: Any, predict: bool = True) -> Any | None:
+    def step(self, snapshot: Any, predict: bool = True, **options: Any) -> Any | None:
         engine = self._engine
         with self._lock:
             window, taken, shape, _ = self._state
@@ -43,7 +43,7 @@ class Stream:
             self._state = (window, taken + 1, snapshot.shape, snapshot.dtype)
             if taken + 1 < self._steps or not predict:
                 return None
-            return engine.hand_back(engine.predict(window), snapshot)
+            return engine.hand_back(engine.predict(window, **options), snapshot)
 
     def snapshots(self) -> list[np.ndarray]:
         """Copies of those in the window, oldest first, which bring any stream to this state."""
@@ -52,7 +52,7 @@ class Stream:
             if not taken:
                 return []
             if isinstance(window, Ring):
-                history = np.roll(window.rows, -window.oldest, axis=-2)
+                history = window.in_order()
             else:
                 like = np.empty(0, np.complex128 if dtype.itemsize > 8 else np.complex64)
                 history = self._engine.hand_back(window, like).copy()

@@ -14,24 +14,24 @@ from torch import Tensor, nn
 
 from ..core.config import Config
 from ..core.limits import MAX_PARAMETERS, checked_size
-from ..core.shapes import check_history
 from ..reference import dft, from_rows, normalise, to_rows
+from .base import Model
 
 
-class Baseline(nn.Module):
+class Baseline(Model):
     """Predicts complex `[..., A, P, K]` from `[..., A, T, K]`. Only the config's sizes matter.
 
     Each baseline's `factory` is `device` and `dtype`, as torch's layers take them.
     """
 
-    architecture: str
+    config: Config
 
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = Config(config.history, config.horizon, config.subcarriers, prior=False)
 
     def forward(self, history: Tensor) -> Tensor:
-        check_history(history, self.config.history, self.config.subcarriers)
+        self.config.check_history(history)
         future = self.predict_links(history.flatten(0, -3))
         return future.reshape(history.shape[:-2] + future.shape[1:])
 
@@ -151,6 +151,7 @@ class Wiener(Baseline):
     """A fixed linear filter over time for each delay tap, fitted by least squares."""
 
     architecture = "wiener"
+    closed_form = True
 
     def __init__(self, config: Config, **factory: Any) -> None:
         super().__init__(config)

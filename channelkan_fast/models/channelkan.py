@@ -1,6 +1,6 @@
-"""ChannelKAN as an ordinary `nn.Module`, composed once from ops, whatever the back end."""
+"""ChannelKAN as an ordinary `nn.Module`: the same ops in the same order on every back end."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -10,11 +10,13 @@ from .. import ops
 from ..core import checkpoint
 from ..core.config import Config
 from ..core.errors import InputError
-from ..core.paths import PathLike
-from ..core.shapes import check_history
 from ..ops.backends import checked_backend, without_autocast
 from . import stock
+from .base import Model, ParameterGroup
 from .layers import empty_weight, start_as_last_scale, start_as_tanh
+
+# The dense fusion sums thousands of inputs, so the same change of weights moves it much further.
+DENSE_FUSION_RATE = 1 / 6
 
 
 class Branch(nn.Module):
@@ -98,7 +100,7 @@ class Fusion(nn.Module):
         return ops.fusion(features, self.weight, self.bias, scale, backend=backend)
 
 
-class ChannelKAN(nn.Module):
+class ChannelKAN(Model):
     """Predicts complex `[..., A, P, K]` from complex `[..., A, T, K]`, in the input's units.
 
     `backend` is `auto`, `native`, `triton` or `reference`.
@@ -109,6 +111,8 @@ class ChannelKAN(nn.Module):
     """
 
     architecture = checkpoint.CHANNELKAN
+    capturable = True
+    config: Config
 
     def __init__(
         self,
@@ -136,7 +140,7 @@ class ChannelKAN(nn.Module):
         config, backend = self.config, self.backend
         if not isinstance(history, Tensor):
             raise InputError("ChannelKAN takes a tensor; Predictor takes NumPy and CuPy arrays too")
-        check_history(history, config.history, config.subcarriers)
+        config.check_history(history)
         if not config.prior:
             return self._network(history)
         forecast = ops.ar_forecast(history, config.horizon, backend=backend)
@@ -151,41 +155,19 @@ class ChannelKAN(nn.Module):
         future: Tensor = self.fusion(features, scale, self.backend)
         return future.view(window.shape[:-2] + future.shape[1:])
 
-    def stock_weights(self) -> dict[str, Tensor]:
-        """A checkpoint's weights, with which a plain `ChannelKAN` computes what this one does.
-
-        Pruning and parametrisations are folded in. A model that no such weights describe, such as
-        one with hooks, more weights or a `forward` of its own, raises `stock.Customised`.
-        """
-        config, layers = self.config, len(self.config.conv_widths)
-        parts: dict[str, type[nn.Module] | None] = {"": ChannelKAN, "delay": None, "fusion": Fusion}
-        for domain in config.domains:
-            parts |= {domain: Branch, f"{domain}.convs.{layers}": None}
-            parts |= {f"{domain}.convs.{layer}": nn.Conv1d for layer in range(layers)}
-        return stock.stock_weights(self, config, parts)
-
-    def save(self, path: PathLike) -> None:
-        """Writes the config and the weights to one safetensors file, atomically.
-
-        It refuses a model that wouldn't load back as the same function.
-        """
-        try:
-            weights = self.stock_weights()
-        except stock.Customised as error:
-            raise InputError(
-                f"a checkpoint holds only a config and its weights, and {error}: "
-                "undo that change, or save the model's state_dict() with torch.save"
-            ) from error
-        for name, weight in weights.items():
-            if not weight.isfinite().all():
-                raise InputError(f"{name} holds NaN or Inf in fp32, so the file wouldn't load")
-        checkpoint.write(path, self.architecture, self.config, weights)
-
     @classmethod
-    def load(cls, path: PathLike, backend: str = "auto") -> "ChannelKAN":
-        """Reads what `save` wrote. `uma-array` names the shipped weights."""
-        stored = checkpoint.read(path).as_channelkan()
-        with torch.device("meta"):  # no start values are drawn
-            model = cls(stored.config, backend)
-        stored.restore(model)
-        return model
+    def build(cls, config: Config, backend: str = "auto") -> Self:
+        return cls(config, backend)
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        branches = [module for module in self.modules() if isinstance(module, Branch)]
+        return [
+            # The scales of `mix` count as inputs.
+            ParameterGroup(
+                [b.mix for b in branches], as_matrices=lambda w: w.transpose(0, 1)[None]
+            ),
+            ParameterGroup([b.coeffs for b in branches], as_matrices=None),
+            ParameterGroup(self.fusion.parameters(), rate=DENSE_FUSION_RATE)
+            if self.config.fusion == "dense"
+            else ParameterGroup(self.fusion.parameters(), as_matrices=lambda weight: weight),
+        ]

@@ -1,15 +1,11 @@
 """`DopplerKAN`, the module that holds the weights for `reference.predict`."""
 
-import json
-from dataclasses import asdict
-from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..core import doppler_checkpoint as checkpoint
-from ..core.checkpoint import write_tensors
+from ..core import checkpoint
 from ..core.doppler_config import (
     NETWORKS,
     WIDTH,
@@ -18,9 +14,8 @@ from ..core.doppler_config import (
     network_shapes,
 )
 from ..core.errors import InputError
-from ..core.kinds import Kind
-from ..core.paths import PathLike
 from ..reference import doppler as reference
+from .base import Model
 
 
 class SpectrumNetwork(nn.Module):
@@ -34,9 +29,14 @@ class SpectrumNetwork(nn.Module):
         start["spectra"][WIDTH, [0, -4], 1] = 0.5
         for name, value in start.items():
             self.register_parameter(name, nn.Parameter(value))
+        self.names = list(start)
+
+    def forward(self) -> dict[str, Tensor]:
+        """Read in a call, so that pruning and parametrisations take effect."""
+        return {name: getattr(self, name) for name in self.names}
 
 
-class DopplerKAN(nn.Module):
+class DopplerKAN(Model):
     """Predicts complex `[..., A, P, K]` from complex `[..., A, T, K]`, in the input's units.
 
     One set of weights takes up to 256 antennas and 64 snapshots, and any subcarriers. `ahead` lists
@@ -48,7 +48,8 @@ class DopplerKAN(nn.Module):
     torch.Size([8, 2, 24])
     """
 
-    architecture = checkpoint.ARCHITECTURE
+    architecture = checkpoint.DOPPLER
+    config: DopplerConfig
 
     def __init__(self, config: DopplerConfig | None = None) -> None:
         super().__init__()
@@ -72,23 +73,5 @@ class DopplerKAN(nn.Module):
             return reference.predict(users, instants, weights, self.config).reshape(shape)
 
     def _weights(self) -> dict[str, Tensor]:
-        """Read as attributes, so that pruning and parametrisations take effect."""
-        return {name: attrgetter(name)(self) for name in self.config.weight_shapes}
-
-    def save(self, path: PathLike) -> None:
-        """Writes the config and the weights to one safetensors file, atomically."""
-        weights = {name: weight.float() for name, weight in self._weights().items()}
-        for name, weight in weights.items():
-            if not weight.isfinite().all():
-                raise InputError(f"{name} holds NaN or Inf in fp32, so the file wouldn't load")
-        config = json.dumps(asdict(self.config))
-        write_tensors(path, Kind.CHECKPOINT, weights, architecture=self.architecture, config=config)
-
-    @classmethod
-    def load(cls, path: PathLike) -> "DopplerKAN":
-        """Reads what `save` wrote. `doppler` names the shipped weights."""
-        config, weights = checkpoint.read(path)
-        with torch.random.fork_rng(devices=[]):
-            model = cls(config)
-        model.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
-        return model
+        networks = {network: getattr(self, network)() for network in NETWORKS}
+        return {f"{n}.{name}": weight for n in networks for name, weight in networks[n].items()}

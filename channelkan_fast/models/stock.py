@@ -5,7 +5,6 @@ torch has no public way to list a module's hooks, so its private attributes are 
 
 import copy
 import re
-from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
 
@@ -16,7 +15,6 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
-from ..core.config import Config
 from ..core.errors import InputError
 
 # These hooks only recompute a weight from other tensors, which are named after it.
@@ -74,10 +72,9 @@ def inference_copy[Module: nn.Module](model: Module) -> Module:
         raise InputError(f"the model can't be copied: {error}") from error
 
 
-def _departure(module: nn.Module | None, kind: type[nn.Module] | None, config: Config) -> str:
-    """Why `module` may not compute what a `kind` does; empty if it does. None is no module."""
-    if kind is None:
-        return "" if module is None else "isn't in the config"
+def _departure(module: nn.Module | None, plain: nn.Module) -> str:
+    """Why `module` may not compute what `plain` does, given the same weights; empty if it does."""
+    kind = type(plain)
     if not isinstance(module, kind):
         return f"isn't a {kind.__name__}"
     helpers = [name for name in vars(kind) if re.match("_[a-z]", name)]
@@ -89,7 +86,15 @@ def _departure(module: nn.Module | None, kind: type[nn.Module] | None, config: C
         return "has a forward hook"
     if kind is nn.Conv1d and not _has_stock_geometry(module):
         return "has another stride, padding, dilation or grouping"
-    return "" if getattr(module, "config", config) == config else "has another config"
+    same = getattr(module, "config", None) == getattr(plain, "config", None)
+    return "" if same else "has another config"
+
+
+def _absent_parts(plain: nn.Module) -> list[str]:
+    """The names at which a module would be called, if there were one."""
+    if isinstance(plain, nn.ModuleList | nn.Sequential):
+        return [str(len(plain))]
+    return [name for name, value in vars(plain).items() if value is None]
 
 
 def _with_current_weights(model: nn.Module) -> nn.Module:
@@ -103,20 +108,21 @@ def _with_current_weights(model: nn.Module) -> nn.Module:
 
 
 @torch.no_grad()
-def stock_weights(
-    model: nn.Module, config: Config, parts: Mapping[str, type[nn.Module] | None]
-) -> dict[str, Tensor]:
-    """New fp32 tensors on the CPU, with which a stock model of `config` computes what `model` does.
+def stock_weights(model: nn.Module, plain: nn.Module) -> dict[str, Tensor]:
+    """New fp32 tensors on the CPU, with which the stock model `plain` computes what `model` does.
 
-    `parts` gives the class of each module that the stock model calls, by name. Pruning and
-    parametrisations are folded into the weights; any other change raises `Customised`.
+    Pruning and parametrisations are folded into the weights; any other change raises `Customised`.
     """
     modules = dict(model.named_modules(remove_duplicate=False))
-    for name, kind in parts.items():
-        if departure := _departure(modules.get(name), kind, config):
+    for name, part in plain.named_modules():
+        if departure := _departure(modules.get(name), part):
             raise Customised(f"{name or 'the model'} {departure}")
+        for absent in _absent_parts(part):
+            if (extra := f"{name}.{absent}".lstrip(".")) in modules:
+                raise Customised(f"{extra} isn't in the config")
 
-    shapes, stored = config.weight_shapes, model.state_dict().keys()
+    shapes = {name: tuple(weight.shape) for name, weight in plain.state_dict().items()}
+    stored = model.state_dict().keys()
     for name in stored:
         if _SOURCE_OF_WEIGHT.sub(r"\1\2", name) not in shapes:
             raise Customised(f"{name} isn't in the config")

@@ -1,4 +1,4 @@
-"""Training a ChannelKAN or a baseline: repeatable, resumable, on one process or under torchrun."""
+"""Training a model of any family: repeatable, resumable, on one process or under torchrun."""
 
 from .loop import NothingLearned, Outcome, train
 from .recipe import FINE_TUNING_RATE, Recipe

@@ -4,6 +4,8 @@ Neighbouring snapshots are nearly equal, so the loss is badly conditioned along 
 Adam can't see, since it scales each weight alone.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -14,24 +16,16 @@ LARGEST_SIDE = 512  # beyond it, the rotations would cost more than the step
 STEPS_BETWEEN_TURNS = 20
 
 
-def _as_matrices(name: str, tensor: Tensor) -> Tensor:
-    """`[count, outputs, inputs]`. The scales of `mix` and a convolution's taps count as inputs."""
-    if name == "fusion.weight" and tensor.ndim == 3:
-        return tensor
-    return (tensor.transpose(0, 1) if name.endswith(".mix") else tensor).flatten(1)[None]
-
-
 class Eigenbasis:
     """One weight's two rotations. Adam gets `rotate(gradient)`, and writes its step to `change`."""
 
     @staticmethod
-    def serves(name: str, weight: Tensor) -> bool:
-        is_matrix = weight.ndim > 1 and not name.endswith(".coeffs")
-        return is_matrix and max(_as_matrices(name, weight).shape[1:]) <= LARGEST_SIDE
+    def serves(weight: Tensor, as_matrices: Callable[[Tensor], Tensor]) -> bool:
+        return weight.ndim > 1 and max(as_matrices(weight).flatten(2).shape[1:]) <= LARGEST_SIDE
 
-    def __init__(self, name: str, weight: Tensor) -> None:
-        self.name, self.weight = name, weight.detach()
-        self.change = weight.new_zeros(_as_matrices(name, weight).shape)
+    def __init__(self, name: str, weight: Tensor, as_matrices: Callable[[Tensor], Tensor]) -> None:
+        self.name, self.as_matrices, self.weight = name, as_matrices, as_matrices(weight.detach())
+        self.change = weight.new_zeros(self.weight.flatten(2).shape)
         count, *sides = self.change.shape
         self.moments = [weight.new_zeros(count, side, side) for side in sides]
         self.left, self.right = (torch.eye(side).to(weight).repeat(count, 1, 1) for side in sides)
@@ -43,15 +37,14 @@ class Eigenbasis:
 
     def rotate(self, gradient: Tensor, divisor: Tensor) -> Tensor:
         """Also adds the gradient, clipped by `divisor`, to the moments."""
-        matrices = _as_matrices(self.name, gradient)
+        matrices = self.as_matrices(gradient).flatten(2)
         clipped = matrices / divisor
         self.moments[0].baddbmm_(clipped, clipped.mT, beta=DECAY)
         self.moments[1].baddbmm_(clipped.mT, clipped, beta=DECAY)
         return self.left.mT @ matrices @ self.right
 
     def apply_change(self) -> None:
-        weight = self.weight.transpose(0, 1) if self.name.endswith(".mix") else self.weight
-        weight.add_((self.left @ self.change @ self.right.mT).view(weight.shape))
+        self.weight.add_((self.left @ self.change @ self.right.mT).view(self.weight.shape))
         self.change.zero_()
 
     def turn(self, mean: Tensor, processes: Processes) -> None:

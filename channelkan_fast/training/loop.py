@@ -4,23 +4,20 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from ..catalog import check_band
-from ..core import checkpoint
 from ..core.console import note, track
 from ..core.errors import InputError
 from ..core.kinds import Kind
 from ..core.paths import PathLike, claim
 from ..data import Dataset
 from ..graphed_step import GraphedStep
-from ..models.architectures import Model
-from ..models.baselines import Wiener
-from ..models.channelkan import ChannelKAN
+from ..models.base import Model
 from .batches import Batches
 from .processes import Processes
 from .recipe import Recipe
@@ -70,6 +67,9 @@ def train(
     raises `NothingLearned`.
     """
     processes = processes or Processes(torch.device("cpu"))
+    model.checkpoint_weights()  # a model that can't be saved is refused before the work
+    if model.config.any_shape:
+        model.config = replace(model.config, horizon=splits[0][0].horizon)
     for dataset, _ in splits:
         _check_fit(model, dataset)
     if len({dataset.other_band for dataset, _ in splits}) > 1:
@@ -85,8 +85,8 @@ def train(
         torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
     ):
         run = _Run(model, splits, recipe, out, processes)
-        if isinstance(model, Wiener):
-            run.fit(model)
+        if model.closed_form:
+            run.fit()
         else:
             run.descend(resume)
     outcome = Outcome(*run.standing.best, run.standing.curve)
@@ -103,13 +103,13 @@ def train(
 
 def _check_fit(model: Model, dataset: Dataset) -> None:
     config = model.config
-    if config.prior and dataset.other_band:
+    if config.extrapolates and dataset.other_band:
         raise InputError(
-            "the targets are in another band (FDD), and the `array` preset corrects a forecast of "
-            "the history's own band: use `--preset paper`, which has no such forecast"
+            "the targets are in another band (FDD), and this model carries on the history's own "
+            "band: use `--preset paper`, which doesn't"
         )
-    check_band("the model", getattr(model, "other_band", None), dataset.other_band)
-    for size in ("history", "horizon", "subcarriers"):
+    check_band("the model", model.other_band, dataset.other_band)
+    for size in ("horizon",) if config.any_shape else ("history", "horizon", "subcarriers"):
         if getattr(config, size) != getattr(dataset, size):
             raise InputError(
                 f"the model's {size} is {getattr(config, size)}, and the data's is "
@@ -123,7 +123,7 @@ class _Run:
     ) -> None:
         self.model, self.recipe, self.out, self.processes = model, recipe, out, processes
         self.training, self.validation = (
-            Batches(parts, recipe, model.config.prior, processes)
+            Batches(parts, recipe, model.config.extrapolates, processes)
             for parts in zip(*splits, strict=True)
         )
         # About a twentieth of the run's time, and as much for each data set.
@@ -136,11 +136,11 @@ class _Run:
         self.standing = Standing()
         self.best = {name: tensor.clone() for name, tensor in model.state_dict().items()}
 
-    def fit(self, model: Wiener) -> None:
+    def fit(self) -> None:
         if self.processes.count > 1:
             raise InputError("the Wiener filter is fitted in one process: leave out torchrun")
         self._validate()
-        model.fit(map(self.training.draw, track(range(self.recipe.steps), "Fitting")))
+        self.model.fit(map(self.training.draw, track(range(self.recipe.steps), "Fitting")))
         self.standing.step = self.recipe.steps
         self._validate()
         self._write_if_learned()
@@ -162,7 +162,7 @@ class _Run:
     def _take_steps(self, step: Step, state: dict[str, Tensor]) -> None:
         steps, standing = self.recipe.steps, self.standing
         validate_at = {math.ceil(steps * (i + 1) / VALIDATIONS) for i in range(VALIDATIONS)}
-        graphed = isinstance(self.model, ChannelKAN) and self.processes.count == 1
+        graphed = self.model.capturable and self.processes.count == 1
         update: Callable[[Tensor, Tensor], Tensor] = GraphedStep(step) if graphed else step
         remaining = range(standing.step, steps)
         saved_at = time.monotonic()
@@ -230,9 +230,9 @@ class _Run:
         model.load_state_dict(self.best)
         if not self.standing.has_learned(self.recipe.loss):
             return False
-        vars(model)["other_band"] = self.other_band
+        model.other_band = self.other_band
         if self.processes.leads:
-            checkpoint.write(self.out, model.architecture, model.config, self.best, self.other_band)
+            model.save(self.out)
         return True
 
     def _discard_state(self) -> None:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from ..core.config import Config
+from ..core.config import ModelConfig
 from ..core.errors import InputError
 from ..core.limits import checked_size
 
@@ -33,9 +33,9 @@ class Recipe:
     optimiser: Literal["adam", "soap"] = "adam"
 
     @classmethod
-    def for_model(cls, config: Config, **changes: Any) -> "Recipe":
+    def for_model(cls, config: ModelConfig, **changes: Any) -> "Recipe":
         """The defaults that suit a model, with any fields changed."""
-        return replace(cls(batch=128, clip=0.1) if config.prior else cls(), **changes)
+        return replace(cls(batch=128, clip=0.1) if config.extrapolates else cls(), **changes)
 
     def __post_init__(self) -> None:
         checked_size("steps", self.steps, MAX_STEPS)

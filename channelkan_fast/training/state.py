@@ -15,7 +15,7 @@ from ..core.errors import InputError
 from ..core.kinds import Kind
 from ..data import Dataset
 from ..evaluation.metrics import decibels
-from ..models.architectures import Model
+from ..models.base import Model
 from .recipe import Recipe
 
 # Shares of the first validation NMSE: a gain that is none, and one that a run may make by chance
@@ -70,7 +70,7 @@ class StateFile:
         try:
             with checkpoint.open_tensors(self.path, "run", "standing") as file:
                 metadata = file.metadata()
-                theirs = {"optimiser": "adam"} | json.loads(metadata["run"])  # 0.1.0 names none
+                theirs = json.loads(metadata["run"])
                 ours = json.loads(self.run)
                 # An earlier release's state says less about its data.
                 told = len(theirs["data"][0])

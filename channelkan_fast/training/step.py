@@ -8,12 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from ..models.base import Model, ParameterGroup
 from .eigenbasis import DECAY, STEPS_BETWEEN_TURNS, Eigenbasis
 from .processes import Processes
 from .recipe import Recipe
 
-# The dense fusion sums thousands of inputs, so the same change of weights moves it much further.
-DENSE_FUSION_RATE = 1 / 6
 # The `db` loss stops caring at -60 dB.
 NMSE_FLOOR = 1e-6
 ADAM_SETTINGS: dict[str, dict[str, Any]] = {
@@ -42,21 +41,21 @@ class Step:
         self.recipe, self.processes, self.forward = recipe, processes, processes.parallel(model)
         self.weights = dict(model.named_parameters())
         self.rate = torch.zeros((), device=processes.device)
-        self.bases = {
-            name: Eigenbasis(name, weight)
-            for name, weight in self.weights.items()
-            if recipe.optimiser == "soap" and Eigenbasis.serves(name, weight)
-        }
+        groups = model.parameter_groups() if isinstance(model, Model) else []
+        group_of = {id(weight): group for group in groups for weight in group.weights}
+        self.bases: dict[str, Eigenbasis] = {}
+        self.groups: dict[float, list[str]] = {}
+        for name, weight in self.weights.items():
+            group = group_of.get(id(weight), ParameterGroup([weight]))
+            self.groups.setdefault(group.rate, []).append(name)
+            view = group.as_matrices
+            if recipe.optimiser == "soap" and view and Eigenbasis.serves(weight, view):
+                self.bases[name] = Eigenbasis(name, weight, view)
         # What Adam updates: each weight, or else its change in its eigenbasis.
         self.updated = self.weights | {name: basis.change for name, basis in self.bases.items()}
         self.means = {name: torch.zeros_like(w) for name, w in self.updated.items()}
         self.squares = {name: torch.zeros_like(w) for name, w in self.updated.items()}
         self.counts = {name: torch.zeros_like(self.rate) for name in self.weights}
-        dense = "fusion.bias" in self.weights
-        self.groups: dict[float, list[str]] = {}
-        for name in self.weights:
-            factor = DENSE_FUSION_RATE if dense and name.startswith("fusion.") else 1
-            self.groups.setdefault(factor, []).append(name)
 
     def state(self) -> dict[str, Tensor]:
         """Every tensor that a step changes, by name. They are the live ones, not copies."""

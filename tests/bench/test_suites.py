@@ -1,6 +1,7 @@
 """The benchmark harness runs, and refuses to time a wrong result. Nothing here asserts a speed."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from types import SimpleNamespace
 
@@ -59,7 +60,7 @@ def test_a_wrong_peer_is_reported_and_left_out_of_the_ratio(monkeypatch):
 
 def test_a_commands_wrong_peer_is_left_out_too(tmp_path, monkeypatch):
     history = comparable_history(Config(), 2, 8).numpy()
-    future = Predictor()(history)
+    future = Predictor("uma-array")(history)
     for name, array in {"ours": future, "peer-1": 2 * future, "peer-2": future}.items():
         np.save(tmp_path / f"{name}.npy", array)
     data = SimpleNamespace(read=lambda *_: [history])
@@ -74,8 +75,14 @@ def test_a_commands_wrong_peer_is_left_out_too(tmp_path, monkeypatch):
 def test_openvino_in_bf16_gets_the_forecast_in_fp32():
     config = Config(history=8, horizon=1, subcarriers=8, multi_scale=False, channels=())
     model, history = ChannelKAN(config), flat_fading_channel()[:, :, :8, :8].contiguous()
-    (peer,) = peers.inference_peers(model, 1, 8, ("openvino",), "cpu", "bf16").values()
-    future = torch.view_as_complex(torch.tensor(peer(torch.view_as_real(history))))
+
+    def predict():
+        (peer,) = peers.inference_peers(model, 1, 8, ("openvino",), "cpu", "bf16").values()
+        return torch.view_as_complex(torch.tensor(peer(torch.view_as_real(history))))
+
+    # A thread that has used OpenVINO crashes on its next signal, and later tests send some.
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(predict).result()
     # Untrained, the model is the forecast, which may be rounded to bf16 once it is made.
     assert model_error(model, history, future) <= torch.finfo(torch.bfloat16).eps / 2
 

@@ -30,7 +30,7 @@ def test_hold_and_ar_give_the_known_figures_on_quadriga():
 
 @needs_quadriga
 def test_the_shipped_model_beats_ar_on_quadriga():
-    results = report(QUADRIGA, "--snr", "0,10,18,30")
+    results = report(QUADRIGA, "--model", "uma-array", "--snr", "0,10,18,30")
     for snr in (0, 10, 18, 30):
         share = 0.85 if snr == 18 else 1
         assert results["uma-array", snr]["nmse"] < share * results["ar", snr]["nmse"]
@@ -59,16 +59,22 @@ def test_models_with_one_name_are_told_apart(tmp_path):
     assert [name for name, _ in results] == [str(tmp_path / "ar.safetensors"), "ar", "hold"]
 
 
-def test_data_that_no_model_fits_still_gets_hold_and_ar(tmp_path):
-    data = saved(tmp_path, history=16, horizon=4)
+def test_data_that_the_default_cant_take_still_gets_hold_and_ar(tmp_path):
+    data = saved(tmp_path, users=2, antennas=257)
     assert list(report(data)) == [("ar", None), ("hold", None)]
-    assert "Going on without uma-array" in run("evaluate", data).err
-    assert "--model ar" in refusal("evaluate", data, "--model", "uma-array")
+    assert "Going on without doppler" in run("evaluate", data).err
+
+
+def test_the_default_takes_a_shape_that_others_refuse(tmp_path):
+    data = saved(tmp_path, history=7, horizon=5)
+    results = report(data)
+    assert results["doppler", None]["nmse"] < results["hold", None]["nmse"]
+    assert "16 snapshots are needed" in refusal("evaluate", data, "--model", "uma-array")
 
 
 def test_a_history_too_short_for_ar(tmp_path):
     data = saved(tmp_path, history=2)
-    assert list(report(data)) == [("hold", None)]
+    assert list(report(data)) == [("doppler", None), ("hold", None)]
     assert "too short" in refusal("evaluate", data, "--model", "ar")
 
 

@@ -35,6 +35,17 @@ def test_the_default_is_the_shipped_model(history):
     assert_near(predicted(history), ck.Predictor()(H))
 
 
+def test_any_instants_and_any_horizon(history, tmp_path):
+    assert_near(predicted(history, "--ahead", "0,0.5"), ck.Predictor()(H, [0, 0.5]))
+    assert_near(predicted(history, "--horizon", 6), ck.Predictor()(H, range(1, 7)))
+    line = ["predict", history, "--out", tmp_path / "out.npy", "--ahead"]
+    for model in ("uma-array", "ar", "hold"):
+        assert "takes no ahead" in refusal(*line, "0.5", "--model", model)
+    assert "numbers such as" in refusal(*line, "soon")
+    assert "finite" in refusal(*line, "nan")
+    assert "pass one" in refusal(*line, "1", "--horizon", 2)
+
+
 def test_hold_and_ar(history):
     held = predicted(history, "--model", "hold", "--horizon", 2)
     np.testing.assert_array_equal(held, H[:, :, [-1, -1]])

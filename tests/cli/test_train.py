@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from channelkan_fast import ChannelKAN, Config
-from channelkan_fast.models.architectures import load_model
+from channelkan_fast import ChannelKAN, Config, DopplerConfig
+from channelkan_fast.catalog import load_model
 from channelkan_fast.training import FINE_TUNING_RATE
 from tests.cli.running import refusal, run
 from tests.training.channels import fading, saved
@@ -116,3 +116,11 @@ def test_data_with_nothing_to_learn_is_pointed_out(tmp_path, out):
     notes = run("evaluate", data).err
     assert "one antenna" in notes
     assert "channelkan inspect" in notes
+
+
+def test_a_doppler_model_trains_on_any_shape_and_takes_the_horizon(tmp_path, out):
+    data = saved(tmp_path, history=7, horizon=3, subcarriers=5)
+    new = trained(out, data, "--preset", "doppler", "--set", "beams=2", "--optimiser", "soap")
+    assert (new.config, new.other_band) == (DopplerConfig(horizon=3, beams=2), False)
+    assert trained(out, data, "--init", "doppler").config == DopplerConfig(horizon=3)
+    assert "--preset doppler" in refusal("train", data, "--baseline", "doppler", "--out", out)

@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from channelkan_fast import ChannelKAN, InputError
-from channelkan_fast.models.architectures import load_model
+from channelkan_fast.catalog import load_model
 from tests.training.channels import small_config
 
 pytestmark = pytest.mark.parametrize("load", [ChannelKAN.load, load_model])

@@ -11,8 +11,7 @@ import pytest
 import torch
 from channelkan_fast.kernels import cpu
 
-from channelkan_fast.core import doppler_checkpoint as checkpoint
-from channelkan_fast.inference.engines.native_doppler import NativeDoppler
+from channelkan_fast import Predictor
 from channelkan_fast.models.doppler import DopplerKAN
 from tests.support.doppler_channels import distance, noisy, user
 
@@ -25,12 +24,12 @@ def case(shape, snr_db, **settings):
     model = DopplerKAN.load("doppler").requires_grad_(False)
     model.config = replace(model.config, **settings)
     history = noisy(user(*shape, count=30)[0], snr_db)
-    return model.config, history.numpy(), model(history.to(torch.complex128), AHEAD)
+    return model, history.numpy(), model(history.to(torch.complex128), AHEAD)
 
 
-def check(config, history, expected):
+def check(model, history, expected):
     before = history.copy()
-    result = NativeDoppler(config, checkpoint.read()[1]).predict(history, AHEAD)
+    result = Predictor(model)(history, AHEAD)
     assert distance(torch.from_numpy(result), expected) < 1e-3
     assert np.array_equal(history, before)
 
@@ -50,30 +49,29 @@ def test_other_settings(native, beams, sweeps, cells):
 
 
 def test_threads_and_neighbours_change_no_bit(native, monkeypatch):
-    engine = NativeDoppler(*checkpoint.read())
+    engine = Predictor()
     users = np.stack([noisy(user(20, 19, seed=seed)[0]).numpy() for seed in range(3)])
     monkeypatch.setattr(cpu, "threads", lambda: 1)
-    alone = np.stack([engine.predict(each) for each in users])
+    alone = np.stack([engine(each) for each in users])
     for threads in (2, 5):
         monkeypatch.setattr(cpu, "threads", lambda threads=threads: threads)
-        assert np.array_equal(engine.predict(users), alone)
+        assert np.array_equal(engine(users), alone)
 
 
 def test_callers_on_several_threads_may_ask_for_different_things():
-    engine = NativeDoppler(*checkpoint.read())
+    engine = Predictor()
     calls = [(noisy(user(4, 5 + i % 3)[0]).numpy(), [1, i % 2]) for i in range(12)]
     with ThreadPoolExecutor(3) as pool:
-        results = list(pool.map(lambda call: engine.predict(*call), calls))
+        results = list(pool.map(lambda call: engine(*call), calls))
     for call, result in zip(calls, results, strict=True):
-        assert np.array_equal(result, engine.predict(*call))
+        assert np.array_equal(result, engine(*call))
 
 
 def test_it_needs_no_torch():
     script = """
 import sys, numpy
-from channelkan_fast.core import doppler_checkpoint as checkpoint
-from channelkan_fast.inference.engines import native_doppler as native
-native.NativeDoppler(*checkpoint.read()).predict(numpy.ones((2, 4, 3), complex))
+from channelkan_fast import Predictor
+Predictor()(numpy.ones((2, 4, 3), complex))
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

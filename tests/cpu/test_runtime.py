@@ -68,7 +68,7 @@ def test_a_fork_in_the_middle_of_another_threads_step():
     code = """
         import os, signal, threading, numpy as np, channelkan_fast as ck
         stream = np.exp(0.3j * np.arange(18))[:, None, None] * np.ones((4, 48), np.complex64)
-        predictor, inside, forked = ck.Predictor(), threading.Event(), threading.Event()
+        predictor, inside, forked = ck.Predictor("uma-array"), threading.Event(), threading.Event()
         for snapshot in stream[:16]:
             predictor.step(snapshot)
 
@@ -96,7 +96,7 @@ def test_a_fork_in_the_middle_of_another_threads_step():
 def test_the_process_exits_cleanly_while_daemon_threads_predict():
     code = """
         import threading, time, numpy as np, channelkan_fast as ck
-        predictor, history = ck.Predictor(), np.ones((4, 32, 16, 48), np.complex64)
+        predictor, history = ck.Predictor("uma-array"), np.ones((4, 32, 16, 48), np.complex64)
         started = threading.Barrier(3)
         def predict():
             started.wait()
@@ -137,7 +137,7 @@ def test_a_cpu_without_bf16_gets_avx512_in_fp32():
             features = loaded - offsets[entry] + offsets["__cpu_features2"]
             ctypes.c_uint32.from_address(features).value &= ~(1 << 4)
         history = np.random.default_rng(0).normal(size=(8, 16, 96)).view(complex)
-        fp32, bf16 = (ck.Predictor(precision=name)(history) for name in ("fp32", "bf16"))
+        fp32, bf16 = (ck.Predictor("uma-array", "cpu", n)(history) for n in ("fp32", "bf16"))
         print(cpu.isa(), cpu.native().has_bf16_products(), np.array_equal(fp32, bf16))
     """
     assert run_python(code, CHANNELKAN_ISA="") == ["avx512", "False", "True"]
@@ -157,7 +157,7 @@ def test_numpy_predictions_need_no_torch_and_a_later_torch_shares_their_pool():
         import sys, numpy as np, channelkan_fast as ck
         from channelkan_fast.kernels import cpu
         history = np.exp(0.3j * np.arange(16))[:, None] * np.ones((4, 8, 1, 48), np.complex64)
-        predictor = ck.Predictor()
+        predictor = ck.Predictor("uma-array")
         future = predictor(history)
         print(cpu.threads(), "torch" in sys.modules)
 
@@ -201,7 +201,8 @@ def test_bf16_is_within_one_percent_of_fp32s_nmse(native):
     channel = fading_channel(4, 16, 20, 48)
     history = channel[:, :, :16] + 0.3 * torch.randn_like(channel[:, :, :16])
     fp32, bf16 = (
-        relative_error(Predictor(precision=precision)(history), channel[:, :, 16:]) ** 2
+        relative_error(Predictor("uma-array", precision=precision)(history), channel[:, :, 16:])
+        ** 2
         for precision in ("fp32", "bf16")
     )
     assert bf16 == pytest.approx(fp32, rel=0.01)

@@ -3,10 +3,8 @@
 import pytest
 import torch
 
-from channelkan_fast.core import doppler_checkpoint as checkpoint
 from channelkan_fast.core.errors import InputError
 from channelkan_fast.evaluation.metrics import nmse
-from channelkan_fast.inference.engines.native_doppler import NativeDoppler
 from channelkan_fast.inference.predictor import Predictor
 from channelkan_fast.models.doppler import DopplerKAN
 from tests.support.doppler_channels import distance, noisy, user
@@ -16,8 +14,7 @@ from tests.support.doppler_channels import distance, noisy, user
 def predict(request):
     if request.param == "reference":
         return DopplerKAN.load("doppler").requires_grad_(False)
-    engine = NativeDoppler(*checkpoint.read())
-    return lambda history, ahead=None: torch.from_numpy(engine.predict(history.numpy(), ahead))
+    return Predictor()
 
 
 def test_it_beats_ar(predict):

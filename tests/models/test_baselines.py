@@ -2,9 +2,8 @@ import pytest
 import torch
 
 from channelkan_fast import Config
-from channelkan_fast.catalog import load_predictor
+from channelkan_fast.catalog import build_model, load_predictor
 from channelkan_fast.evaluation import evaluate
-from channelkan_fast.models.architectures import build_model
 from channelkan_fast.models.baselines import BASELINES, NETWORKS, Wiener
 from channelkan_fast.training import Recipe, train
 from tests.training.channels import SIZES, dataset, fading

@@ -3,14 +3,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
+from torch.nn.utils import prune
 
 from channelkan_fast import InputError
-from channelkan_fast.catalog import load_predictor
+from channelkan_fast.catalog import build_model, load_model, load_predictor
 from channelkan_fast.data import Dataset
 from channelkan_fast.evaluation import evaluate
-from channelkan_fast.models.architectures import build_model, load_model
 from channelkan_fast.training import Recipe, train
 from channelkan_fast.training.batches import Batches
 from channelkan_fast.training.processes import Processes
@@ -125,21 +124,6 @@ def test_another_run_neither_takes_nor_discards_the_saved_state(out, interrupted
     assert run(out, **other, resume=False).curve[0][0] == 0
 
 
-def test_a_state_that_names_no_optimiser_resumes_with_adam(out, interrupted, monkeypatch):
-    (state,) = out.parent.iterdir()
-    with safetensors.safe_open(state, "pt") as file:
-        metadata = file.metadata()
-    older = metadata["run"].replace('"optimiser": "adam", ', "")
-    assert older != metadata["run"]
-    tensors = safetensors.torch.load(state.read_bytes())
-    safetensors.torch.save_file(tensors, state, metadata | {"run": older})
-    with pytest.raises(InputError, match="differs in optimiser"):
-        run(out, SOAP)
-    drawn = spoil(monkeypatch, None, None)
-    run(out)
-    assert min(step for step in drawn if step >= 4) == 15
-
-
 def test_a_damaged_state_is_refused(out, interrupted):
     (state,) = out.parent.iterdir()
     state.write_bytes(state.read_bytes()[:-8])
@@ -217,3 +201,17 @@ def test_fdd_targets_are_refused_for_a_model_with_the_forecast(out):
     with pytest.raises(InputError, match=r"another band.*--preset paper"):
         run(out, data=dataset(other_band=True), preset="array")
     assert run(out, data=dataset(other_band=True)).best_step > 0
+
+
+def test_a_pruned_model_is_written_folded_and_a_customised_one_refused_first(out, tmp_path):
+    model, splits = build_model("channelkan", small_config()), [dataset().split(0.25, 0)]
+    prune.l1_unstructured(model.delay.convs[0], "weight", 0.5)
+    train(model, splits, RECIPE, out)
+    loaded, history = load_model(out), torch.from_numpy(fading(horizon=0))
+    torch.testing.assert_close(loaded(history), model(history))
+    loaded.save(out)
+    assert load_model(out).other_band is False
+
+    loaded.register_forward_hook(lambda *_: pytest.fail("it trained"))
+    with pytest.raises(InputError, match="forward hook"):
+        train(loaded, splits, RECIPE, tmp_path / "hooked.safetensors")

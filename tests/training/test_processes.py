@@ -8,7 +8,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from channelkan_fast.models.architectures import load_model
+from channelkan_fast.catalog import load_model
 from channelkan_fast.training.processes import Processes
 from tests.training import two_processes
 

@@ -6,13 +6,14 @@ import torch
 from torch.linalg import eigvalsh
 
 from channelkan_fast import InputError
+from channelkan_fast.catalog import build_model
 from channelkan_fast.checks.verification import random_model, relative_error
 from channelkan_fast.data import Dataset
-from channelkan_fast.models.architectures import build_model
+from channelkan_fast.models.channelkan import DENSE_FUSION_RATE
 from channelkan_fast.training import Recipe
 from channelkan_fast.training.batches import Batches
 from channelkan_fast.training.processes import Processes
-from channelkan_fast.training.step import DENSE_FUSION_RATE, Step, loss_of
+from channelkan_fast.training.step import Step, loss_of
 from tests.training.channels import dataset, small_config
 
 ALONE = Processes(torch.device("cpu"))

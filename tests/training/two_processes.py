@@ -7,7 +7,7 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from channelkan_fast.models.architectures import build_model
+from channelkan_fast.catalog import build_model
 from channelkan_fast.training import Recipe, train
 from channelkan_fast.training.batches import Batches
 from channelkan_fast.training.processes import join

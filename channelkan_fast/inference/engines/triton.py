@@ -11,7 +11,7 @@ from ...kernels.gpu.fused_model import fused_model
 from ...kernels.gpu.network import BranchWeights, Network
 from ...kernels.gpu.subcarrier_dft import MOST_SUBCARRIERS
 from . import Plan, placement, split_branches
-from .ops import OpsEngine
+from .module import ModuleEngine
 from .placement import Placed
 
 
@@ -45,7 +45,7 @@ class TritonEngine:
         self._config, self._device = plan.config, device
         self._run: Callable[[Tensor], Tensor]
         if not _fuses(plan):
-            self._run = OpsEngine(plan, device, "triton").predict
+            self._run = ModuleEngine(plan, device, "triton").predict
         else:
             config = plan.config
             order = forecast_order(config.history, config.horizon) if config.prior else None
