@@ -14,6 +14,7 @@ from torch import Tensor
 import channelkan_fast as ck
 from channelkan_fast import reference
 from channelkan_fast.checks.verification import (
+    BF16_TOLERANCE,
     MODEL_TOLERANCE,
     OP_TOLERANCE,
     comparable_history,
@@ -26,10 +27,11 @@ from channelkan_fast.export import portable
 from channelkan_fast.reference.real_spectral import SpectralTopk
 
 from . import peers
+from .gradients import GradientCheck
+from .timing import BACK_TO_BACK, Load
 
 OURS = "channelkan"
 INPUTS = 4  # rotated, so that no contender times one warm buffer
-BF16_TOLERANCE = 5e-2
 ACOS_TOLERANCE = 1e-3  # the usual dense layer loses digits where tanh nears +-1
 
 Run = Callable[[int], Any]
@@ -52,6 +54,7 @@ class Contest:
     multiply_adds: int = 0  # of the model as written, with direct convolutions
     forwards: dict[str, Callable[[], Any]] = field(default_factory=dict)  # for the saved memory
     peer_tolerance: float = 0
+    load: Load = BACK_TO_BACK
     wrong: dict[str, str] = field(default_factory=dict)  # the peers that `check` removed, and why
 
     def check(self) -> None:
@@ -145,7 +148,9 @@ def inference(
     return Contest(runs, error, _tolerance(setting), users * antennas * _link_multiply_adds(config))
 
 
-def streaming(config: ck.Config, users: int, antennas: int, setting: Setting) -> Contest:
+def streaming(
+    config: ck.Config, users: int, antennas: int, setting: Setting, load: Load = BACK_TO_BACK
+) -> Contest:
     """`Predictor.step`. The peers get each window ready-made."""
     contest = inference(config, users, antennas, setting)
     model = random_model(config)
@@ -161,7 +166,7 @@ def streaming(config: ck.Config, users: int, antennas: int, setting: Setting) ->
     def error(name: str) -> float:
         return _prediction_error(model, stream, future) if name == OURS else contest.error(name)
 
-    return dataclasses.replace(contest, runs=runs, error=error)
+    return dataclasses.replace(contest, runs=runs, error=error, load=load)
 
 
 def training(
@@ -175,6 +180,8 @@ def training(
     ]
     runs: dict[str, Run] = {}
     forwards: dict[str, Callable[[], Any]] = {}
+    gradients = GradientCheck(start, users, antennas)
+    gradient_errors: dict[str, Callable[[], float]] = {}
 
     def enter(
         name: str, backend: str, wrap: Callable[[ck.ChannelKAN], Callable[[Tensor], Tensor]]
@@ -193,6 +200,7 @@ def training(
                 optimiser.step()
 
         runs[name], forwards[name] = step, lambda: predict(histories[0])
+        gradient_errors[name] = lambda: gradients.error(model, predict, device)
 
     def on_complex(model: ck.ChannelKAN) -> Callable[[Tensor], Tensor]:
         return lambda history: torch.view_as_real(model(history))
@@ -210,7 +218,9 @@ def training(
         enter("torch.compile", "reference", functools.partial(on_pairs, compile_it=True))
 
     def error(name: str) -> float:
-        return _prediction_error(start, histories[0], forwards[name]())
+        return max(
+            gradient_errors[name](), _prediction_error(start, histories[0], forwards[name]())
+        )
 
     work = 3 * users * antennas * _link_multiply_adds(config)
     return Contest(runs, error, MODEL_TOLERANCE, work, forwards)
@@ -219,41 +229,55 @@ def training(
 Op = Callable[[Tensor, Tensor], Tensor]
 
 
+@dataclass(frozen=True)
+class Form:
+    """`function(x, *arrange(weight))`: an op, on weights laid out beforehand as suits it."""
+
+    function: Callable[..., Tensor]
+    arrange: Callable[[Tensor], list[Tensor]] = lambda weight: [weight]
+
+
 def _op(
     ours: Op,
-    plain: Op,
+    plain: Form,
     oracle: Op,
     inputs: list[Tensor],
     weight: Tensor,
     setting: Setting,
     backward: bool,
     input_grad: bool = True,
+    usual: Op | None = None,
 ) -> Contest:
-    functions = {OURS: ours}
+    forms = {OURS: Form(ours)}
     if "eager" in setting.peers:
-        functions["eager"] = plain
+        forms |= {"eager": plain} | ({"usual": Form(usual)} if usual else {})
     if "torch.compile" in setting.peers:
-        functions["torch.compile"] = peers.compiled(plain, setting.device)
+        forms["torch.compile"] = Form(peers.compiled(plain.function, setting.device), plain.arrange)
     inputs = [x.to(setting.device).requires_grad_(backward and input_grad) for x in inputs]
-    weight = torch.nn.Parameter(weight.to(setting.device), requires_grad=backward)
+    weight = weight.to(setting.device)
     grad = torch.randn_like(ours(inputs[0], weight))
 
     def results(
-        function: Op, x: Tensor, weight: Tensor = weight, grad: Tensor = grad
+        function: Callable[..., Tensor], weights: list[Tensor], grad: Tensor, x: Tensor
     ) -> tuple[Tensor, ...]:
-        y = function(x, weight)
-        leaves = (x, weight) if input_grad else (weight,)
+        y = function(x, *weights)
+        leaves = (x, *weights) if input_grad else weights
         return (y, *torch.autograd.grad(y, leaves, grad)) if backward else (y,)
 
-    runs = {name: _rotating(functools.partial(results, f), inputs) for name, f in functions.items()}
-    expected = results(oracle, inputs[0].double(), weight.double(), grad.double())
-    forwards = {name: functools.partial(f, inputs[0], weight) for name, f in functions.items()}
-    return Contest(
-        runs,
-        lambda name: max(map(relative_error, runs[name](0), expected)),
-        OP_TOLERANCE,
-        forwards=dict(forwards) if backward else {},
-    )
+    runs: dict[str, Run] = {}
+    forwards: dict[str, Callable[[], Any]] = {}
+    for name, form in forms.items():
+        own: list[Tensor] = [torch.nn.Parameter(w.clone(), backward) for w in form.arrange(weight)]
+        runs[name] = _rotating(functools.partial(results, form.function, own, grad), inputs)
+        if backward:
+            forwards[name] = functools.partial(form.function, inputs[0], *own)
+    exact = results(oracle, [weight.double().requires_grad_()], grad.double(), inputs[0].double())
+
+    def error(name: str) -> float:
+        expected = [*exact[:-1], *forms[name].arrange(exact[-1])] if backward else exact
+        return max(map(relative_error, runs[name](0), expected))
+
+    return Contest(runs, error, OP_TOLERANCE, forwards=forwards)
 
 
 def chebyshev_kan(config: ck.Config, links: int, setting: Setting, backward: bool) -> Contest:
@@ -261,7 +285,13 @@ def chebyshev_kan(config: ck.Config, links: int, setting: Setting, backward: boo
     inputs = [torch.randn(links, *shape) for _ in range(INPUTS)]
     coeffs, oracle = torch.randn(config.degree + 1, *shape), reference.chebyshev_kan
     return _op(
-        ck.ops.chebyshev_kan, portable.chebyshev_kan, oracle, inputs, coeffs, setting, backward
+        ck.ops.chebyshev_kan,
+        Form(portable.chebyshev_kan),
+        oracle,
+        inputs,
+        coeffs,
+        setting,
+        backward,
     )
 
 
@@ -273,7 +303,7 @@ def spectral_topk(config: ck.Config, links: int, setting: Setting, backward: boo
     module = SpectralTopk(steps, keep).to(setting.device)
     return _op(
         lambda x, mix: ck.ops.spectral_topk(x, mix, keep),
-        lambda x, mix: module(x, module.fold(mix)),
+        Form(lambda x, mix: module(x, module.fold(mix))),
         lambda x, mix: reference.spectral_topk(x, mix, keep),
         inputs,
         torch.randn(len(keep), steps, steps),
@@ -287,7 +317,10 @@ def chebyshev_linear(
 ) -> Contest:
     inputs = [torch.randn(rows, features) for _ in range(INPUTS)]
     coeffs = torch.randn(features, features, degree + 1)
-    functions = (ck.ops.chebyshev_linear, peers.usual_chebyshev_linear, reference.chebyshev_linear)
-    contest = _op(*functions, inputs, coeffs, setting, backward, input_grad)
-    work = (2 + input_grad if backward else 1) * rows * coeffs.numel()
+    plain = Form(peers.one_product_chebyshev_linear, peers.arrange_for_one_product)
+    forms = (ck.ops.chebyshev_linear, plain, reference.chebyshev_linear)
+    contest = _op(
+        *forms, inputs, coeffs, setting, backward, input_grad, peers.usual_chebyshev_linear
+    )
+    work = (2 + input_grad if backward else 1) * rows * coeffs[..., 1:].numel()  # T_0 is a bias
     return dataclasses.replace(contest, multiply_adds=work, peer_tolerance=ACOS_TOLERANCE)

@@ -22,6 +22,7 @@ from .suites import PORTS
 
 # The command, then each peer's. The first word is a module.
 OURS = "channelkan_fast"
+REFERENCE = "our own `--backend reference`"  # for the commands that no other program has
 SIZED = {
     "simulate": (
         f"{OURS} simulate --users {{users}} --out data.h5",
@@ -30,11 +31,11 @@ SIZED = {
     "inspect": (f"{OURS} inspect data.h5", {}),
     "train, 500 steps": (
         f"{OURS} train data.h5 --steps 500",
-        {"eager torch": f"{OURS} train data.h5 --steps 500 --backend reference"},
+        {REFERENCE: f"{OURS} train data.h5 --steps 500 --backend reference"},
     ),
     "evaluate": (
         f"{OURS} evaluate data.h5 --model uma-array --snr 18",
-        {"eager torch": f"{OURS} evaluate data.h5 --model uma-array --snr 18 --backend reference"},
+        {REFERENCE: f"{OURS} evaluate data.h5 --model uma-array --snr 18 --backend reference"},
     ),
     "predict": (
         f"{OURS} predict data.h5 --model uma-array --out ours.npy",

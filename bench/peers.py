@@ -10,6 +10,7 @@ from torch import Tensor
 from channelkan_fast import ChannelKAN
 from channelkan_fast.export import onnx as export
 from channelkan_fast.export.portable import PortableChannelKAN
+from channelkan_fast.reference.channelkan import chebyshev_basis
 
 from .scripts.runtimes import Runtime, in_onnxruntime, in_openvino, openvino_stage
 
@@ -34,6 +35,18 @@ def usual_chebyshev_linear(x: Tensor, coeffs: Tensor) -> Tensor:
     degrees = torch.arange(coeffs.shape[-1], device=x.device)
     basis = (x.tanh().acos().unsqueeze(-1) * degrees).cos()
     return torch.einsum("bim,iom->bo", basis, coeffs)
+
+
+def arrange_for_one_product(coeffs: Tensor) -> list[Tensor]:
+    """The weights of T_0 `[inputs, outputs]`, and the rest as `[degree * inputs, outputs]`."""
+    by_degree = coeffs.permute(2, 0, 1).contiguous()
+    return [by_degree[0], by_degree[1:].flatten(0, 1)]
+
+
+def one_product_chebyshev_linear(x: Tensor, constant: Tensor, rest: Tensor) -> Tensor:
+    """The dense layer at its strongest: the recurrence, then one product, with T_0 as its bias."""
+    basis = chebyshev_basis(x, len(rest) // len(constant))
+    return torch.addmm(constant.sum(0), torch.cat(basis[1:], dim=1), rest)
 
 
 def _in_torch(function: Runner, device: str, precision: str) -> Runner:

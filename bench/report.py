@@ -48,7 +48,7 @@ def measure(
     for run in contest.runs.values():  # whatever compiles or records on its first calls
         for call in range(3):
             run(call)
-    timings = timing.race(contest.runs, seconds, setting.device)
+    timings = timing.race(contest.runs, seconds, setting.device, contest.load)
     gflops = 2e-6 * contest.multiply_adds / timings[OURS].p50_ms
     return Result(name, timings, saved, gflops, contest.wrong)
 
@@ -75,6 +75,7 @@ def table(results: list[Result], peak_gflops: float | None) -> str:
                 "p50": _ms(ours.p50_ms),
                 "p99": _ms(ours.p99_ms),
                 "p50, NumPy": _ms(numpy.p50_ms if numpy else None),
+                "Usual form": _peer_cell(result, "usual"),
                 "Eager": _peer_cell(result, "eager"),
                 "torch.compile": _peer_cell(result, "torch.compile"),
                 "ONNX Runtime": _peer_cell(result, "onnxruntime"),

@@ -7,6 +7,7 @@ from channelkan_fast import Config
 
 from . import cases
 from .cases import Contest, Setting
+from .timing import Load
 
 Suite = dict[str, Callable[[Setting], Contest]]
 PRESETS = {name: Config.preset(name) for name in ("array", "paper")}
@@ -42,7 +43,19 @@ def network(device: str) -> Suite:
 
 
 def streaming(device: str) -> Suite:
-    return {"array, step(), 32 ports": partial(cases.streaming, PRESETS["array"], 1, PORTS)}
+    loads = {
+        "": Load(),
+        ", every 5 ms": Load(0.005),
+        ", every 20 ms": Load(0.02),
+        ", every 5 ms on busy cores": Load(0.005, busy=True),
+    }
+    return {
+        f"array, step(), 32 ports{label}": partial(
+            cases.streaming, PRESETS["array"], 1, PORTS, load=load
+        )
+        for label, load in loads.items()
+        if device == "cpu" or not label
+    }
 
 
 def shapes(device: str) -> Suite:
@@ -125,7 +138,11 @@ def describe(preset: str, config: Config, users: int, antennas: int) -> str:
 def own_shape(preset: str, config: Config, users: int, antennas: int) -> Suite:
     """Each interface at one shape."""
     name = describe(preset, config, users, antennas)
-    kinds = {"window": cases.inference, "step()": cases.streaming, "step with Adam": cases.training}
+    kinds: dict[str, Callable[..., Contest]] = {
+        "window": cases.inference,
+        "step()": cases.streaming,
+        "step with Adam": cases.training,
+    }
     return {
         f"{name}, {label}": partial(kind, config, users, antennas) for label, kind in kinds.items()
     }

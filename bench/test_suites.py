@@ -7,7 +7,7 @@ import pytest
 import torch
 from pytest_benchmark.fixture import BenchmarkFixture
 
-from bench import peers, report
+from bench import peers, report, timing
 from bench.cases import OURS, Contest, Setting
 from bench.suites import SUITES
 
@@ -28,6 +28,8 @@ def test_speed(
     benchmark: BenchmarkFixture, device: str, suite: str, row: str, contender: str
 ) -> None:
     contest = _contest(device, suite, row)
+    if contest.load != timing.BACK_TO_BACK:
+        pytest.skip("pytest-benchmark makes its calls back to back")
     if contender in contest.wrong:
         pytest.xfail(f"{contender} {contest.wrong[contender]}")
     run = contest.runs.get(contender)

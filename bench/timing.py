@@ -1,9 +1,13 @@
 """Timing several contenders in turns, and measuring the machine that they run on."""
 
+import os
 import platform
 import re
+import subprocess
+import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -14,6 +18,7 @@ import torch
 from channelkan_fast.kernels import cpu
 
 ROUNDS = 5
+PACED_STRETCH = 4  # paced calls are few, so they get longer
 SETTLE_SECONDS = 0.06  # for the last contender's idle threads to stop spinning
 
 
@@ -24,17 +29,41 @@ class Timing:
     calls: int
 
 
+@dataclass(frozen=True)
+class Load:
+    """How the calls come, and what else the machine is doing."""
+
+    period: float = 0  # seconds from the start of one call to that of the next
+    busy: bool = False  # another process spins for each core
+
+
+BACK_TO_BACK = Load()
+
+
+@contextmanager
+def _spinners(count: int) -> Iterator[None]:
+    """Processes that spin until the context ends, or this process does."""
+    spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(10**5))"
+    with ExitStack() as stack:
+        for _ in range(count):
+            spinner = stack.enter_context(subprocess.Popen([sys.executable, "-S", "-c", spin]))
+            stack.callback(spinner.kill)
+        yield
+
+
 def race(
-    runs: Mapping[str, Callable[[int], Any]], seconds: float, device: str
+    runs: Mapping[str, Callable[[int], Any]], seconds: float, device: str, load: Load = BACK_TO_BACK
 ) -> dict[str, Timing]:
     """Times each `run(call number)` for about `seconds`, in alternating rounds."""
     wait = torch.cuda.synchronize if device.startswith("cuda") else lambda: None
     samples: dict[str, list[float]] = {name: [] for name in runs}
-    for _ in range(ROUNDS):
-        for name, run in runs.items():
-            time.sleep(SETTLE_SECONDS)
-            _sample(run, wait, seconds / ROUNDS / 4, [])  # wakes the threads and fills the caches
-            _sample(run, wait, seconds / ROUNDS, samples[name])
+    turn = seconds / ROUNDS * (PACED_STRETCH if load.period else 1)
+    with _spinners(len(os.sched_getaffinity(0)) if load.busy else 0):
+        for _ in range(ROUNDS):
+            for name, run in runs.items():
+                time.sleep(SETTLE_SECONDS)
+                _sample(run, wait, turn / 4, load.period, [])  # wakes the threads, fills the caches
+                _sample(run, wait, turn, load.period, samples[name])
     return {
         name: Timing(
             1e3 * float(np.median(times)), 1e3 * float(np.percentile(times, 99)), len(times)
@@ -44,7 +73,11 @@ def race(
 
 
 def _sample(
-    run: Callable[[int], Any], wait: Callable[[], None], seconds: float, times: list[float]
+    run: Callable[[int], Any],
+    wait: Callable[[], None],
+    seconds: float,
+    period: float,
+    times: list[float],
 ) -> None:
     end = time.perf_counter() + seconds
     while True:
@@ -53,6 +86,8 @@ def _sample(
         wait()
         now = time.perf_counter()
         times.append(now - start)
+        if now < start + period:
+            time.sleep(start + period - now)
         if now >= end:
             return
 

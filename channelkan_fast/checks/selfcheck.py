@@ -17,6 +17,7 @@ from ..inference.predictor import Predictor
 from ..kernels import cpu
 from ..ops import backends
 from .verification import (
+    BF16_TOLERANCE,
     DOPPLER_TOLERANCE,
     MODEL_TOLERANCE,
     OP_TOLERANCE,
@@ -29,8 +30,6 @@ from .verification import (
     random_model,
     relative_error,
 )
-
-BF16_TOLERANCE = 2e-2
 
 
 @dataclass(frozen=True)

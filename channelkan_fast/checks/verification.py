@@ -13,6 +13,7 @@ from ..models.channelkan import ChannelKAN
 
 OP_TOLERANCE = 1e-5
 MODEL_TOLERANCE = 1e-4
+BF16_TOLERANCE = 2e-2
 DOPPLER_TOLERANCE = 1e-3
 
 

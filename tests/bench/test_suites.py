@@ -1,6 +1,8 @@
 """The benchmark harness runs, and refuses to time a wrong result. Nothing here asserts a speed."""
 
 import json
+import os
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -35,7 +37,7 @@ def test_several_runs_keep_the_lowest_speed_up(tmp_path, capsys, monkeypatch):
         return report.Result(name, {k: timing.Timing(ms, ms, 1) for k, ms in times.items()}, {}, 0)
 
     monkeypatch.setattr(report, "measure", measure)
-    main(f"streaming --runs 3 --out {tmp_path}/run".split(), standalone_mode=False)
+    main(f"streaming --only busy --runs 3 --out {tmp_path}/run".split(), standalone_mode=False)
     assert "| 3.00x " in capsys.readouterr().out
     assert next(peer_ms, None) is None
 
@@ -44,6 +46,40 @@ def test_a_wrong_result_is_not_timed(monkeypatch):
     monkeypatch.setattr(cases.ck.ops, "chebyshev_kan", lambda x, coeffs: torch.tanh(x))
     with pytest.raises(AssertionError, match="channelkan differs"):
         report.prepare(lambda setting: cases.chebyshev_kan(Config(), 2, setting, False), EAGER)
+
+
+def test_a_wrong_gradient_is_not_timed(monkeypatch):
+    def make(setting):
+        return cases.training(Config.preset("paper", subcarriers=8), 1, 2, setting)
+
+    report.prepare(make, EAGER)
+    fusion = cases.ck.ops.fusion
+
+    def too_steep(features, *others, **options):  # the same values, with gradients 1% too large
+        extra = 0.01 if features[0].dtype == torch.float32 else 0  # the oracle stays right
+        return fusion([x + extra * (x - x.detach()) for x in features], *others, **options)
+
+    monkeypatch.setattr(cases.ck.ops, "fusion", too_steep)
+    with pytest.raises(AssertionError, match=r"channelkan differs from the reference by 1.0e-02"):
+        report.prepare(make, cases.Setting(peers=()))
+
+
+def test_every_form_of_the_dense_layer_is_right():
+    contest = report.prepare(lambda setting: cases.chebyshev_linear(5, 7, 3, setting, True), EAGER)
+    assert set(contest.runs) == {cases.OURS, "eager", "usual"}
+
+
+def test_paced_calls_sleep_out_their_period_and_the_spinners_end(monkeypatch):
+    sleeps, spinners, codes, start = [], [], set(), subprocess.Popen
+    monkeypatch.setattr(timing.time, "sleep", sleeps.append)
+    monkeypatch.setattr(
+        subprocess, "Popen", lambda line: spinners.append(start(line)) or spinners[-1]
+    )
+    runs = {"one": lambda call: codes.update(spinner.poll() for spinner in spinners)}
+    timing.race(runs, 0, "cpu", timing.Load(period=1000, busy=True))
+    assert sum(seconds > 900 for seconds in sleeps) == 2 * timing.ROUNDS
+    assert codes == {None}
+    assert [spinner.returncode for spinner in spinners] == [-9] * len(os.sched_getaffinity(0))
 
 
 def test_a_wrong_peer_is_reported_and_left_out_of_the_ratio(monkeypatch):
