@@ -12,13 +12,17 @@ PYTEST := $(if $(TRITON),PYTHONPATH=$(CURDIR)/build/triton) \
 # The installs compile no bytecode, and without it every import of torch takes 6 s more.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-triton other-triton lint sanitize package-check cross-compile bench gpu-check
+.PHONY: demo test test-triton test-every-chip other-triton lint sanitize package-check cross-compile bench gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/channelkan demo
 
 test: $(VENV)/installed-dev $(if $(TRITON),other-triton)
 	$(PYTEST) $(SELECTION)
+	TRITON_INTERPRET=0 $(PYTEST) -m "compile and not every_chip"
+
+# `make test` compiles every case for Hopper, and for one other chip. This takes all five.
+test-every-chip: $(VENV)/installed-dev
 	TRITON_INTERPRET=0 $(PYTEST) -m compile
 
 # The Triton tests alone.

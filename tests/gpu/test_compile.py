@@ -1,6 +1,8 @@
 """The real launches, compiled for each GPU generation. The interpreter can't show any of this."""
 
 import re
+from importlib.metadata import version
+from itertools import product
 
 import pytest
 import torch
@@ -13,7 +15,7 @@ from tests.support.cases import Target, branch_call, kan_call, linear_call, spec
 offline = pytest.importorskip("tests.gpu.offline")
 pytestmark = pytest.mark.compile
 
-CHIPS = sorted(offline.SHARED_KIB)
+OTHER_CHIPS = sorted(offline.SHARED_KIB.keys() - {90})
 PRESETS = ["array", "paper"]
 ABLATIONS = [{part: False} for part in ("multi_scale", "cnn_kan", "dual_domain", "kan")]
 ABLATIONS.append({"cnn_per_step": True})
@@ -31,13 +33,23 @@ def _triton_takes_cpu_tensors(monkeypatch):
     monkeypatch.setenv("TRITON_DISABLE_LINE_INFO", "1")  # a fifth of the time to compile
 
 
+def on_chips(*cases):
+    """Each case on Hopper, and on the other chips in turn. `-m every_chip` selects the rest."""
+    for turn, case in enumerate(cases):
+        yield pytest.param(90, *case)
+        for index, chip in enumerate(OTHER_CHIPS):
+            # Triton 3.6 serves the H100 alone.
+            taken = index == turn % len(OTHER_CHIPS) and version("triton") != "3.6.0"
+            yield pytest.param(chip, *case, marks=() if taken else pytest.mark.every_chip)
+
+
 def compiled(chip, run, may_spill=False):
     """The names of the kernels that `run` launches, once each has been checked."""
     with offline.compiling_for(chip) as binaries:
         run()
     faults = []
     for binary in binaries:
-        product = FASTEST_PRODUCT.get(chip) if WHOLE_TILES.match(binary.name) else None
+        fastest = FASTEST_PRODUCT.get(chip) if WHOLE_TILES.match(binary.name) else None
         checks = {
             f"spills {binary.stack_bytes} bytes": may_spill or binary.stack_bytes == 0,
             f"needs {binary.shared_bytes} bytes of shared memory": (
@@ -48,7 +60,7 @@ def compiled(chip, run, may_spill=False):
             "misses the tensor cores": bool(
                 may_spill
                 or WITHOUT_PRODUCTS.match(binary.name)
-                or re.search(product or r"mma\.sync|mma_async|tcgen05\.mma", binary.ptx)
+                or re.search(fastest or r"mma\.sync|mma_async|tcgen05\.mma", binary.ptx)
             ),
             "uses atomics": not re.search(r"\b(atom|red)\.(?!shared)", binary.ptx),
         }
@@ -74,15 +86,14 @@ def forward_and_backward(*calls):
         call.run(Target("triton", "cpu"))
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-@pytest.mark.parametrize("preset", PRESETS)
-@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize(
+    ("chip", "preset", "precision"), [*on_chips(*product(PRESETS, ["fp32", "bf16"]))]
+)
 def test_inference(chip, preset, precision):
     assert "_network_kernel" in compiled(chip, lambda: predict(Config.preset(preset), precision))
 
 
-@pytest.mark.parametrize("preset", PRESETS)
-@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize(("chip", "preset"), [*on_chips(*product(PRESETS))])
 def test_training(chip, preset):
     model = random_model(Config.preset(preset), "triton")
     history = history_for(model.config, 2, 32)
@@ -113,7 +124,7 @@ def test_the_scan_finds_a_register_that_one_path_leaves_unwritten():
     assert faults([lines[0], "NOP", *lines[2:]]) == []
 
 
-@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("chip", [*on_chips(())])
 def test_single_ops(chip):
     calls = (
         kan_call(64, (32, 48)),
