@@ -105,7 +105,7 @@ def _forecast_error(target: Target) -> float:
 
 
 def _prediction_error(config: Config, precision: str, target: Target) -> float:
-    """The worse of two calls: on a GPU, the second replays a graph."""
+    """The worse of two calls: on a GPU, the second is a replay."""
     model = random_model(config)
     predictor = Predictor(model, target.device, precision, target.backend)
     histories = [decided_history(config, 2) for _ in range(1 if target.device == "cpu" else 2)]

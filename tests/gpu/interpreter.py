@@ -62,7 +62,10 @@ def _compiled_stand_in(self, *args, **kwargs):
             assert given[:3] == (*self.grid, 1, 1)[:3]
             _strict_launch(self, *rebuild(given[9:]), **kwargs)
 
-    return SimpleNamespace(run=run, function=None, packed_metadata=None)
+    kinds = zip(self.arg_names, args, strict=False)
+    constants = [value for name, value in kinds if name in self.constexprs]
+    binary = f"{self.fn.__name__}{constants}"
+    return SimpleNamespace(run=run, function=None, packed_metadata=None, hash=binary)
 
 
 def _strict_launch(self, *args, **kwargs):

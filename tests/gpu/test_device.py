@@ -1,4 +1,4 @@
-"""What only a GPU can run: graphs, streams, CuPy, a second device and very large batches."""
+"""What only a GPU can run: streams, graphs, CuPy, a second device and very large batches."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -84,6 +84,7 @@ def test_another_thread_may_draw_numbers_and_synchronise_meanwhile(model, predic
 @pytest.mark.parametrize("users", [1, 40])
 def test_calls_and_steps_never_wait_for_the_gpu(model, predictor, users):
     history = histories(users)
+    predictor(history)  # compiles, and checks the result
     with no_host_synchronisation():
         futures = [predictor(history), predictor(history)]
         *_, streamed = map(predictor.step, history.unbind(-2))

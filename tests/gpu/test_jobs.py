@@ -5,6 +5,7 @@ from operator import methodcaller
 
 import pytest
 
+from bench.gpu.__main__ import run_tests
 from bench.gpu.jobs import run_jobs
 
 WORKS = methodcaller("race", {"nothing": abs})
@@ -30,5 +31,20 @@ def test_the_full_plan_can_reach_its_processes_and_sweeps_every_kernel():
     from bench.gpu import plan, sweep
 
     stages = pickle.loads(pickle.dumps(plan.full()))
-    assert [len(rows) for _, rows in stages] == [2 + len(sweep.SWEEPS), 16, 14]
+    assert [[*rows] for _, rows in stages] == [[*rows] for _, rows in plan.full()]
     assert {entry for entry, *_ in sweep.SWEEPS.values()} == set(TUNING)
+
+
+def test_a_run_of_tests_that_is_cut_off_keeps_its_outcomes(tmp_path):
+    (tmp_path / "test_some.py").write_text(
+        "import os, signal, pytest\n"
+        "def test_passes(): pass\n"
+        "def test_fails(): raise ValueError('the cause')\n"
+        "@pytest.mark.compile\n"
+        "def test_left_out(): pass\n"
+        "def test_never_ends(): os.kill(os.getpid(), signal.SIGKILL)\n"
+    )
+    *_, result = run_tests([str(tmp_path)], 0, time.monotonic() + 600)
+    assert result["tests"] == {"passed": 1, "failed": 1, "cut off": 1}
+    assert "the cause" in str(result["not passed"]["failed"])
+    assert "test_never_ends" in str(result["not passed"]["cut off"])

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from channelkan_fast import ChannelKAN, Config, InputError, Predictor
+from channelkan_fast import BackendError, ChannelKAN, Config, InputError, Predictor
 from channelkan_fast.checks.verification import (
     MODEL_TOLERANCE,
     OP_TOLERANCE,
@@ -20,6 +20,7 @@ from tests.support.cases import CONFIGS, Target, branch_call, kan_call, linear_c
 
 triton = pytest.importorskip("triton")
 DEVICE = "cpu" if TRITON_INTERPRETED else "cuda"
+FIRST_USE = "channelkan_fast.inference.engines.first_use"
 pytestmark = [pytest.mark.usefixtures("poisoned_outputs")]
 if not TRITON_INTERPRETED:
     pytestmark.append(pytest.mark.gpu)
@@ -52,6 +53,7 @@ def assert_matches_the_reference(call):
 @pytest.mark.parametrize("preset", ["array", "paper"])
 def test_a_preset_takes_four_launches_and_no_torch_work(preset, links, precision, monkeypatch):
     launches = []
+    monkeypatch.setattr(f"{FIRST_USE}.needs_check", lambda device: False)
     monkeypatch.setattr(
         triton.runtime.KernelInterface,
         "__getitem__",
@@ -158,3 +160,22 @@ def test_another_kind_of_array_is_refused():
 
     with pytest.raises(InputError, match=r"NumPy, torch and CuPy arrays, not .*Foreign"):
         predictor_for("ar")(Foreign())
+
+
+def test_new_code_is_checked_once_and_a_wrong_result_is_refused(monkeypatch):
+    from channelkan_fast.inference.engines import triton as engine
+
+    probes, probe = [], engine._probe
+    monkeypatch.setattr(f"{FIRST_USE}.needs_check", lambda device: True)
+    monkeypatch.setattr(engine, "_probe", lambda *given: probes.append(given) or probe(*given))
+    model = random_model(Config(3, 1, 4, channels=()))
+    predictor, history = predictor_for(model), decided_history(model.config, 2, 2)
+    for batch in (history, history, history[:1]):
+        assert model_error(model, batch, predictor(batch)) <= MODEL_TOLERANCE
+    assert len(probes) == 1
+
+    broken = predictor_for(model)
+    broken._engine._run._run = lambda history: 1.01 * predictor._engine._run._run(history)
+    for _ in range(2):
+        with pytest.raises(BackendError, match=r"differ from the reference by 0\.01"):
+            broken(torch.zeros_like(history))

@@ -207,7 +207,8 @@ def test_ar_forecast_on_an_ill_conditioned_channel(target, make):
 
 
 @pytest.mark.parametrize("subcarriers", [1, 2, 3, 5, 7, 48, 61, 67, 72, 273, 600, 1021, 1200])
-def test_dual_domain_at_any_length(native, subcarriers):
+def test_dual_domain_at_any_length(target, subcarriers):
     links = torch.randn(3, 19, subcarriers, dtype=torch.complex64)
     expected = reference.dual_domain(links.to(torch.complex128))
-    assert max(map(relative_error, ops.dual_domain(links), expected)) <= OP_TOLERANCE
+    actual = ops.dual_domain(links.to(target.device), backend=target.backend)
+    assert max(map(relative_error, actual, expected)) <= OP_TOLERANCE

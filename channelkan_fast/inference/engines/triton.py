@@ -1,16 +1,18 @@
 """The GPU engine: the whole model in at most four Triton launches for either preset."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ...checks import verification
 from ...core.config import forecast_order
 from ...kernels.gpu.fused_model import fused_model
 from ...kernels.gpu.network import BranchWeights, Network
 from ...kernels.gpu.subcarrier_dft import MOST_SUBCARRIERS
-from . import Plan, placement, split_branches
+from . import Plan, first_use, placement, split_branches
 from .module import ModuleEngine
 from .placement import Placed
 
@@ -35,6 +37,12 @@ def _fuses(plan: Plan) -> bool:
     return whole and Network.takes((2 * config.history, *config.channels), config.horizon)
 
 
+def _probe(plan: Plan, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    user = verification.comparable_history(plan.config, 1, like.shape[-3])[0].to(like.device)
+    expected = ModuleEngine(plan, like.device, "reference").predict(user.to(torch.complex128))
+    return user, expected, ~verification.links_near_ties(plan.config, user)
+
+
 class TritonEngine:
     """Models that the fused kernels don't take go through the single ops, in fp32."""
 
@@ -51,6 +59,10 @@ class TritonEngine:
             order = forecast_order(config.history, config.horizon) if config.prior else None
             network = _network(plan, device)
             self._run = fused_model(network, config.subcarriers, config.horizon, order, device)
+        if first_use.needs_check(device):
+            exact = plan.precision == "fp32"
+            tolerance = verification.MODEL_TOLERANCE if exact else verification.BF16_TOLERANCE
+            self._run = first_use.CheckedAtFirstUse(self._run, partial(_probe, plan), tolerance)
         if on_gpu:
             torch.cuda.current_stream(device).synchronize()  # any stream may read the weights next
 
