@@ -35,7 +35,7 @@ other-triton: $(VENV)/installed-dev
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy channelkan_fast kernels bench setup.py
+	$(BIN)/mypy channelkan_fast kernels bench examples setup.py
 	$(BIN)/clang-format --dry-run --Werror kernels/cpu/*.h kernels/cpu/*.cpp
 
 bench: $(VENV)/installed-dev

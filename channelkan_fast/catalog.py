@@ -11,15 +11,18 @@ from .core import checkpoint
 from .core import config as channelkan
 from .core.config import Config, ModelConfig, forecast_order
 from .core.errors import InputError
+from .core.factories import Factory
 from .core.paths import PathLike
 from .inference.predictor import Predictor
 
 if TYPE_CHECKING:
     from .models.base import Model
+    from .models.own import OwnModel
 
 # From a NumPy array or a tensor to the same kind.
 Predict = Callable[[Any], Any]
 UNTRAINED = ("ar", "hold")
+SIZES = ("history", "horizon", "subcarriers")
 # Each preset's family, and the fields in which it departs from that family's defaults.
 PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
     **{name: (checkpoint.CHANNELKAN, changes) for name, changes in channelkan.PRESETS.items()},
@@ -75,15 +78,49 @@ def build_model(
         return FAMILIES[architecture].build(config, backend)
 
 
-def load_model(path: PathLike, backend: str = "auto") -> "Model":
+def load_model(name: PathLike, backend: str = "auto") -> "Model":
     """The module in a checkpoint of any family, or with the shipped weights of that name."""
     from .models.families import restore_model
 
-    return restore_model(checkpoint.read(path), backend)
+    return restore_model(checkpoint.read(name), backend)
+
+
+def load_own(factory: Factory, sizes: Config, antennas: int, seed: int = 0) -> Any:
+    """What the factory builds for those sizes; an `OwnModel` unless it is one of ours."""
+    import torch
+
+    from .models.base import Model
+    from .models.own import OwnModel
+
+    stored = factory.weights and checkpoint.read(factory.weights, own=True)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        built = factory(**{name: getattr(sizes, name) for name in SIZES}, antennas=antennas)
+    if isinstance(built, Model | Predictor) and not stored:
+        return built
+    model = OwnModel(built, sizes, factory.name)
+    if stored:
+        model.load_weights(stored)
+    return model
+
+
+def file_of(name: str) -> Path:
+    """The checkpoint that a `--model` value reads, if it reads one."""
+    factory = Factory.parse(name)
+    return (factory and factory.weights) or Path(name)
+
+
+def fixed_sizes(name: str) -> tuple[int, int] | None:
+    """The history and horizon that a `--model` value was made for; None if it takes any."""
+    factory = Factory.parse(name)
+    if name in UNTRAINED or (factory and not factory.weights):
+        return None
+    config = checkpoint.read(file_of(name) if factory else name, own=bool(factory)).config
+    return None if config.any_shape else (config.history, config.horizon)
 
 
 def load_predictor(
-    model: "Model | PathLike",
+    model: Any,
     history: int,
     horizon: int | None,
     subcarriers: int,
@@ -94,41 +131,80 @@ def load_predictor(
     precision: str = "fp32",
     backend: str = "auto",
 ) -> Forecaster:
-    """A module, a checkpoint, `doppler`, `uma-array`, `ar` or `hold`, for data of these sizes.
+    """Any predictor, for data of these sizes.
 
+    `model` is `doppler`, `uma-array`, `ar`, `hold`, a checkpoint, `package.module:factory`, a
+    `Predictor`, a module, or a function from complex `[N, A, T, K]` to `[N, A, P, K]`.
     A `horizon` of None takes the model's own. `ahead` lists instants to predict in its place.
     """
     if ahead is not None:
         horizon = len(ahead)
-    if model in UNTRAINED:
-        config = Config(
-            history, Config.horizon if horizon is None else horizon, subcarriers, prior=False
-        )
-        if ahead is not None:
-            Config().instants(ahead)
-        if model == "hold":
-            last = [-1] * config.horizon
-            return Forecaster("hold", history, config.horizon, lambda past: past[..., last, :])
-        try:
-            forecast_order(history, config.horizon)
-        except InputError as error:
-            raise ShapeMismatch(str(error)) from error
-        forecast = Predictor("ar", device, precision, backend, config=config)
-        return Forecaster("ar", history, config.horizon, forecast)
+    name = ""
+    if factory := Factory.parse(model):
+        longest, steps = fixed_sizes(model) or (history, horizon or Config.horizon)
+        sizes = Config(min(history, longest), max(horizon or 0, steps), subcarriers, prior=False)
+        model, name = load_own(factory, sizes, antennas), factory.name
+    if isinstance(model, str) and model in UNTRAINED:
+        steps = Config.horizon if horizon is None else horizon
+        sizes = Config(history, steps, subcarriers, prior=False)
+        return _untrained(model, sizes, ahead, device, precision, backend)
 
-    source: Any
     if isinstance(model, str | os.PathLike):
-        source, title, name = checkpoint.read(model), str(model), Path(model).stem
+        title, name, model = str(model), Path(model).stem, checkpoint.read(model)
     else:
-        source, title, name = model, "the model", type(model).__name__
-    predictor = Predictor(source, device, precision, backend)
+        title = name = name or getattr(model, "name", "") or type(model).__name__
+        if not isinstance(model, Predictor):
+            from .models.base import Model
+            from .models.own import OwnModel
+
+            if not isinstance(model, Model):
+                sizes = Config(history, horizon or Config.horizon, subcarriers, prior=False)
+                model = OwnModel(model, sizes)
+            if isinstance(model, OwnModel):
+                return _own(model, horizon, ahead, device if factory else None, precision)
+    predictor = (
+        model if isinstance(model, Predictor) else Predictor(model, device, precision, backend)
+    )
     own: ModelConfig = predictor.config
     horizon = own.horizon if horizon is None else horizon
     if ahead is None and own.any_shape:
         ahead = range(1, horizon + 1)
     predict = predictor if ahead is None else partial(predictor, ahead=own.instants(ahead))
     _check_fit(title, own, antennas, history, horizon, subcarriers)
-    return Forecaster(name, min(history, own.longest_history), horizon, predict, source.other_band)
+    other_band = getattr(model, "other_band", None)
+    return Forecaster(name, min(history, own.longest_history), horizon, predict, other_band)
+
+
+def _untrained(
+    name: str, sizes: Config, ahead: Any, device: str, precision: str, backend: str
+) -> Forecaster:
+    if ahead is not None:
+        Config().instants(ahead)
+    if name == "hold":
+        last = [-1] * sizes.horizon
+        return Forecaster(name, sizes.history, sizes.horizon, lambda past: past[..., last, :])
+    try:
+        forecast_order(sizes.history, sizes.horizon)
+    except InputError as error:
+        raise ShapeMismatch(str(error)) from error
+    forecast = Predictor("ar", device, precision, backend, config=sizes)
+    return Forecaster(name, sizes.history, sizes.horizon, forecast)
+
+
+def _own(
+    model: "OwnModel", horizon: int | None, ahead: Any, device: str | None, precision: str
+) -> Forecaster:
+    from .ops.backends import checked_device
+
+    sizes = model.config
+    if ahead is not None:
+        sizes.instants(ahead)
+    if precision != "fp32":
+        raise InputError(f"{model.name} runs in its own precision: leave out {precision}")
+    if device:
+        model.to(checked_device(device))
+    steps = horizon or sizes.horizon
+    return Forecaster(model.name, sizes.history, steps, model.predict, model.other_band)
 
 
 def check_band(name: str, trained_on_other: bool | None, targets_in_other: bool) -> None:

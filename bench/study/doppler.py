@@ -16,9 +16,8 @@ import torch
 from torch import Tensor
 
 from channelkan_fast.catalog import load_predictor
-from channelkan_fast.cli.tables import print_table
 from channelkan_fast.core import checkpoint
-from channelkan_fast.core.console import track
+from channelkan_fast.core.console import print_table, track
 from channelkan_fast.data.noise import quick_noise, seeded_generator
 from channelkan_fast.data.opening import open_dataset
 from channelkan_fast.data.simulate import Scenario

@@ -58,7 +58,9 @@ class Study:
         def stage() -> Record:
             config = Config.preset("array" if kind == "array" else "paper", **switches)
             batch = self.budget.batch * (2 if config.prior else 1)  # 64 links are only two users
-            recipe = Recipe.for_model(config, steps=steps, batch=batch, rate=rate, seed=seed)
+            recipe = Recipe.for_model(
+                config, steps=steps, batch=batch, rate=rate, seed=seed, optimiser="adam"
+            )
             model = build_model(kind if kind in BASELINES else "channelkan", config, seed=seed)
             splits = [(self.training, self.validation)]
             weights = self._weights(run)

@@ -15,8 +15,7 @@ from typing import Any, Literal
 import click
 
 from channelkan_fast.catalog import load_predictor
-from channelkan_fast.cli.tables import print_table
-from channelkan_fast.core.console import track
+from channelkan_fast.core.console import print_table, track
 from channelkan_fast.data.simulate import Scenario, simulate, simulate_to_file
 from channelkan_fast.evaluation import evaluate
 

@@ -8,10 +8,9 @@ from typing import Any
 
 import click
 
-from ..core.console import note, printable
+from ..core.console import note, print_table, printable
 from ..core.kinds import Kind
 from .outputs import claim_outputs
-from .tables import SCORE_HEADERS, print_table, score_cells
 
 SNR = 18.0
 TEST_SPEEDS = ",".join(str(speed) for speed in range(10, 101, 10))
@@ -35,11 +34,12 @@ def demo(out: Path, users: int, steps: int) -> None:
     from ..data.simulate import Scenario, simulate
     from ..evaluation import evaluate
     from ..evaluation.plots import plot_results
+    from ..evaluation.tables import SCORE_HEADERS, score_cells
     from ..training import NothingLearned, Recipe, train
 
     out.mkdir(parents=True, exist_ok=True)
     weights, plot = out / "demo.safetensors", out / "nmse.png"
-    claims = claim_outputs({Kind.CHECKPOINT: weights, Kind.PLOT: plot}, [])
+    claims = claim_outputs([(Kind.CHECKPOINT, weights), (Kind.PLOT, plot)], [])
     click.get_current_context().with_resource(claims)
     config = Config.preset("array")
     sizes = config.history, config.horizon, config.subcarriers

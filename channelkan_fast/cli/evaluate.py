@@ -1,6 +1,5 @@
 """`channelkan evaluate`."""
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,32 +8,30 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..catalog import UNTRAINED, Forecaster, ShapeMismatch, check_band, load_predictor
+from ..catalog import UNTRAINED, Forecaster, ShapeMismatch, file_of, fixed_sizes
 from ..core import checkpoint
 from ..core.console import note
 from ..core.errors import InputError
 from ..core.kinds import Kind
-from ..core.paths import atomic_output
 from ..data import Dataset, FileOptions, open_dataset
 from .options import DATA_HELP, backend_option, device_option, file_options, precision_option
 from .outputs import claim_outputs
-from .tables import print_results
 
 if TYPE_CHECKING:
     from ..evaluation import Result
 
-REPORT_VERSION = 1
 MAX_SNR = 200
 HOPELESS_NMSE = 0.9
 
 
-@click.command(epilog=DATA_HELP)
-@click.argument("data", type=Path)
+@click.command(epilog=f"{DATA_HELP} Several become the columns of one table.")
+@click.argument("data", type=Path, nargs=-1, required=True)
 @click.option(
     "--model",
     multiple=True,
     show_default="doppler, if it fits the data",
-    help="A checkpoint, doppler, uma-array, ar or hold; repeat it to compare several.",
+    help="A checkpoint, doppler, uma-array, ar, hold or package.module:factory[@weights]. "
+    "Repeat it to compare several with the first.",
 )
 @click.option(
     "--snr",
@@ -44,7 +41,7 @@ HOPELESS_NMSE = 0.9
 )
 @click.option("--noisy-targets", is_flag=True, help="Add noise to the targets too, as LLM4CP does.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
-@click.option("--out", type=Path, help="Write the JSON to this file.")
+@click.option("--out", type=Path, multiple=True, help="Write a .json, .csv or .tex file.")
 @click.option("--plot", type=Path, help="Draw a .png, .svg or .pdf plot.")
 @click.option("--seed", default=0, help="The seed of the noise.")
 @device_option
@@ -52,59 +49,49 @@ HOPELESS_NMSE = 0.9
 @backend_option
 @file_options
 def evaluate(
-    data: Path,
+    data: Sequence[Path],
     files: FileOptions,
     model: Sequence[str],
     snr: Sequence[str],
     noisy_targets: bool,
     as_json: bool,
-    out: Path | None,
+    out: Sequence[Path],
     plot: Path | None,
     seed: int,
     **engine: str,
 ) -> None:
-    """Score models on a data set, always beside hold and ar."""
+    """Score models on data sets, always beside hold and ar."""
     snrs = parse_snrs(snr)
     if noisy_targets and snrs == [None]:
         raise InputError("--noisy-targets adds noise at the history's SNR: pass --snr 18 too")
-    if out and plot and out.resolve() == plot.resolve():
-        raise InputError("--out and --plot name one file, and each needs its own")
 
     from .. import evaluation
+    from ..evaluation import reports
 
-    trained = [name for name in model if name not in UNTRAINED]
-    for config in (checkpoint.read(name).config for name in trained):
-        if not config.any_shape:  # the first of these decides
-            files = files.sized(config.history, config.horizon)
-    dataset = open_dataset(data, files)
-    note(dataset.summary)
-    if dataset.other_band:
-        note("The targets are in another band: hold and ar predict the history's own band.")
-    forecasters = _load(model, dataset, **engine)
-    with claim_outputs({Kind.REPORT: out, Kind.PLOT: plot}, [*dataset.paths, *map(Path, trained)]):
-        results = evaluation.evaluate(
-            dataset, forecasters, snrs, noisy_targets=noisy_targets, seed=seed, label="Evaluating"
-        )
-        report = {
-            "format_version": REPORT_VERSION,
-            "data": str(data),
-            "noisy_targets": noisy_targets,
-            "seed": seed,
-            "results": [result.as_json() for result in results],
-        }
-        text = json.dumps(report, indent=2)
-        _explain(results, dataset)
+    for sizes in filter(None, map(fixed_sizes, model)):  # the first of these decides
+        files = files.sized(*sizes)
+    datasets = {str(path): open_dataset(path, files) for path in dict.fromkeys(data)}
+    forecasters = {name: _load(model, dataset, **engine) for name, dataset in datasets.items()}
+    inputs = [*map(file_of, model), *(path for each in datasets.values() for path in each.paths)]
+    with claim_outputs([(Kind.PLOT, plot), *((Kind.REPORT, path) for path in out)], inputs):
+        settings: dict[str, Any] = {"noisy_targets": noisy_targets, "seed": seed}
+        results = []
+        for name, dataset in datasets.items():
+            scored = evaluation.evaluate(
+                {name: dataset}, forecasters[name], snrs, label="Evaluating", **settings
+            )
+            _explain(scored, dataset)
+            results += scored
         if as_json:
-            print(text)
+            print(reports.as_json(results, **settings))
         else:
-            print_results(results)
+            evaluation.print_results(results)
         if plot:
             from ..evaluation.plots import plot_results
 
             plot_results(results, plot)
-        if out:
-            with atomic_output(out, Kind.REPORT) as scratch:
-                scratch.write_text(text + "\n")
+        for path in out:
+            reports.write_report(results, path, **settings)
 
 
 def note_if_unpredictable(best_nmse: float) -> None:
@@ -140,13 +127,15 @@ def parse_snrs(texts: Sequence[str]) -> list[float | None]:
 
 def _load(asked: Sequence[str], dataset: Dataset, **engine: Any) -> list[Forecaster]:
     """The models asked for, which must fit the data, then those shown by default that do."""
-    sizes = dataset.history, dataset.horizon, dataset.subcarriers
+    from ..evaluation.scoring import fit
+
+    note(dataset.summary)
+    if dataset.other_band:
+        note("The targets are in another band: hold and ar predict the history's own band.")
     loaded = {}
     for name in dict.fromkeys([*(asked or [checkpoint.DEFAULT_MODEL]), *UNTRAINED]):
         try:
-            forecaster = load_predictor(name, *sizes, antennas=dataset.antennas, **engine)
-            check_band(name, forecaster.other_band, dataset.other_band)
-            loaded[name] = forecaster
+            loaded[name] = fit(name, dataset, **engine)
         except ShapeMismatch as error:
             if name in asked:
                 raise

@@ -35,7 +35,7 @@ def inspect(data: Path, files: FileOptions, plot: Path | None) -> None:
     """Say what a file holds and how it is read, and check a sample."""
     console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
     path = history_file(data)
-    click.get_current_context().with_resource(claim_outputs({Kind.PLOT: plot}, [path]))
+    click.get_current_context().with_resource(claim_outputs([(Kind.PLOT, plot)], [path]))
     variables = list_variables(path)
     _list(console, variables)
     variable = choose(path, variables, files.variable, "--variable")

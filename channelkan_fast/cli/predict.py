@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ..catalog import UNTRAINED, ShapeMismatch, load_predictor
+from ..catalog import UNTRAINED, ShapeMismatch, file_of, load_predictor
 from ..core import limits
 from ..core.checkpoint import DEFAULT_MODEL
 from ..core.config import Config
@@ -26,7 +26,9 @@ from .options import DATA_HELP, backend_option, device_option, history_options, 
 @click.argument("data", type=Path)
 @click.option("--out", type=Path, required=True, help="The .npy, .mat or .h5 file to write.")
 @click.option(
-    "--model", default=DEFAULT_MODEL, help="A checkpoint, doppler, uma-array, ar or hold."
+    "--model",
+    default=DEFAULT_MODEL,
+    help="A checkpoint, doppler, uma-array, ar, hold or package.module:factory[@weights].",
 )
 @click.option(
     "--ahead",
@@ -46,7 +48,7 @@ def predict(
     instants = None if ahead is None else _parse_instants(ahead, files)
     check_output_kind(out)
     variable, beside = open_channel(data, files)
-    check_not_input(out, Path(model), *(file for each in beside for file in each.files))
+    check_not_input(out, file_of(model), *(file for each in beside for file in each.files))
     _check_not_paired(out, variable.path)
     layout, target = find_layout(variable, files.axes), None
     with suppress(InputError):  # targets aren't needed here, but their shape shows the time axis

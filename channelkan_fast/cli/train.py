@@ -8,16 +8,15 @@ from typing import Any
 
 import click
 
-from ..catalog import PRESETS, build_model, load_model, preset_config
+from ..catalog import PRESETS, SIZES, build_model, fixed_sizes, load_model, load_own, preset_config
 from ..core.config import Config
 from ..core.console import note, printable
 from ..core.errors import InputError
+from ..core.factories import Factory
 from ..core.paths import check_not_input
 from ..data import FileOptions, open_dataset
 from .evaluate import note_if_unpredictable, parse_snrs
 from .options import DATA_HELP, backend_option, device_option, file_options
-
-SIZES = ("history", "horizon", "subcarriers")
 
 
 @click.command(epilog=f"{DATA_HELP} With several, batches come from each in turn.")
@@ -31,6 +30,7 @@ SIZES = ("history", "horizon", "subcarriers")
     help="Change a field of the preset, such as kan=false or channels=[48,48].",
 )
 @click.option("--baseline", help="Train rnn, lstm, gru, cnn, transformer or wiener instead.")
+@click.option("--model", "own", help="Train package.module:factory instead; add @weights to go on.")
 @click.option("--init", help="Fine-tune this checkpoint, doppler or uma-array.")
 @click.option("--steps", default=5000, help="Optimiser steps.")
 @click.option(
@@ -39,7 +39,9 @@ SIZES = ("history", "horizon", "subcarriers")
 @click.option("--rate", type=float, show_default="3e-3; 1e-3 with --init", help="The peak rate.")
 @click.option("--snr", default="5:30", help="The noise on the history: LOW:HIGH dB, or inf.")
 @click.option("--loss", default="nmse", help="nmse, or db to weigh easy and hard users alike.")
-@click.option("--optimiser", default="adam", help="adam, or soap to learn more from each step.")
+@click.option(
+    "--optimiser", show_default="soap for array and doppler, else adam", help="adam or soap."
+)
 @click.option("--validation", default=0.1, help="The share of the users held out.")
 @click.option("--seed", default=0, help="Decides the first weights, split, batches and noise.")
 @click.option("--resume/--restart", default=True, help="Go on with an interrupted run to --out.")
@@ -53,13 +55,14 @@ def train(
     preset: str | None,
     changes: Sequence[str],
     baseline: str | None,
+    own: str | None,
     init: str | None,
     steps: int,
     batch: int | None,
     rate: float | None,
     snr: str,
     loss: str,
-    optimiser: str,
+    optimiser: str | None,
     validation: float,
     seed: int,
     resume: bool,
@@ -67,8 +70,13 @@ def train(
     backend: str,
 ) -> None:
     """Train a model of the data's shape, and keep its best weights."""
-    if sum(map(bool, (init, baseline, preset or changes))) > 1:
-        raise InputError("--init, --baseline and --preset or --set each choose the model: pass one")
+    if sum(map(bool, (init, own, baseline, preset or changes))) > 1:
+        raise InputError(
+            "--init, --model, --baseline and --preset or --set each choose the model: pass one"
+        )
+    factory = Factory.parse(own)
+    if own and not factory:
+        raise InputError(f"--model takes package.module:factory: to fine-tune {own}, use --init")
     preset = preset or "array"
     fields, snr_range = _parse_changes(changes, preset), _parse_range(snr)
     if baseline in PRESETS:
@@ -77,27 +85,28 @@ def train(
     from .. import training
     from ..training.processes import join
 
-    model = load_model(init, backend) if init else None
-    if model is not None and not model.config.any_shape:
-        files = files.sized(model.config.history, model.config.horizon)
+    if (start := init or own) and (fixed := fixed_sizes(start)):
+        files = files.sized(*fixed)
     opened = {path: open_dataset(path, files) for path in dict.fromkeys(data)}
     datasets = [opened[path] for path in data]  # a file named twice gets two turns
     check_not_input(out, *(path for dataset in datasets for path in dataset.paths))
 
     sizes = {name: getattr(datasets[0], name) for name in SIZES}
-    if model is not None:
-        config = model.config
+    if factory:
+        model = load_own(factory, Config(**sizes, prior=False), datasets[0].antennas, seed)
+    elif init:
+        model = load_model(init, backend)
     elif baseline:
-        architecture, config = baseline, Config(**sizes, prior=False)
+        model = build_model(baseline, Config(**sizes, prior=False), backend, seed)
     else:
-        architecture, config = preset_config(preset, **sizes, **fields)
-    given = {"batch": batch, "rate": training.FINE_TUNING_RATE if init and rate is None else rate}
+        model = build_model(*preset_config(preset, **sizes, **fields), backend, seed)
+    if rate is None and (init or (factory and factory.weights)):
+        rate = training.FINE_TUNING_RATE
+    given = {"batch": batch, "rate": rate, "optimiser": optimiser}
     given = {name: value for name, value in given.items() if value is not None}
     recipe = training.Recipe.for_model(
-        config, steps=steps, snr=snr_range, loss=loss, optimiser=optimiser, seed=seed, **given
+        model.config, steps=steps, snr=snr_range, loss=loss, seed=seed, **given
     )
-    if model is None:
-        model = build_model(architecture, config, backend, seed)
 
     splits = [dataset.split(validation, seed) for dataset in datasets]
     with join(device) as processes:

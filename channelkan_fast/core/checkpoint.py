@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 FORMAT_VERSION = 1
-CHANNELKAN, DOPPLER = "channelkan", "doppler"
+CHANNELKAN, DOPPLER, OWN = "channelkan", "doppler", "own"
 # The families whose configs give their weights' shapes. A baseline takes its sizes from a `Config`.
 CONFIGS: dict[str, type[ModelConfig]] = {CHANNELKAN: Config, DOPPLER: DopplerConfig}
 DEFAULT_MODEL = "doppler"
@@ -71,14 +71,24 @@ def write(
     write_tensors(path, Kind.CHECKPOINT, tensors, **metadata)
 
 
-def read(path: PathLike) -> Checkpoint:
-    """Reads a checkpoint file, or the shipped weights if `path` is a string that names them."""
+def read(path: PathLike, own: bool = False) -> Checkpoint:
+    """Reads a checkpoint file, or the shipped weights if `path` is a string that names them.
+
+    With `own`, it reads all but the weights, which may have any type, of a user's own model.
+    """
     path = SHIPPED.get(path, Path(path)) if isinstance(path, str) else Path(path)
     with open_tensors(path, "architecture", "config") as file:
         metadata = file.metadata()
         architecture = metadata["architecture"]
+        if own and architecture != OWN:
+            raise InputError(f"{path} holds a whole {architecture} model: name it with no factory")
+        if architecture == OWN and not own:
+            raise InputError(
+                f"{path} holds the weights of a model of your own, without its code: "
+                f"name it as package.module:factory@{path}"
+            )
         config = _parse_config(path, CONFIGS.get(architecture, Config), metadata["config"])
-        weights = {name: _read_weights(path, file, name) for name in file.keys()}  # noqa: SIM118
+        weights = {name: _read_weights(path, file, name) for name in ([] if own else file.keys())}
     band = metadata.get("target_band", _BANDS[False] if config.extrapolates else None)
     other_band = None if band is None else band == _BANDS[True]
     stored = Checkpoint(path, architecture, config, weights, other_band)

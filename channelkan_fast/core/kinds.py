@@ -12,6 +12,7 @@ PREDICTION_VARIABLE = "prediction"
 # A .npy has no place for a name, so a prediction is known by a header longer than NumPy makes one.
 NPY_HEADER_BYTES = 512
 NPY_START = b"\x93NUMPY\x01\x00" + (NPY_HEADER_BYTES - 10).to_bytes(2, "little")
+LATEX_START = "% Written by channelkan evaluate"
 
 
 class Kind(StrEnum):
@@ -31,7 +32,8 @@ _STARTS = {
     Kind.CHECKPOINT: _SAFETENSORS + rb'"architecture":"',
     Kind.RUN_STATE: _SAFETENSORS + rb'"(run|standing)":"',
     Kind.PREDICTION: re.escape(NPY_START),
-    Kind.REPORT: rb'\{\s*"format_version":\s*\d+,\s*"data":',
+    Kind.REPORT: rb'\{\s*"format_version":\s*\d+,\s*"data":|"data","model","snr_db","speed_kmh"|'
+    + LATEX_START.encode(),
     Kind.PLOT: rb"\x89PNG|%PDF|%!PS|\xff\xd8\xff|II\*\x00|RIFF....WEBP|<\?xml.*<svg",
     Kind.ONNX: rb"\x08.\x12\x07pytorch",
     Kind.DATA: rb"\x93NUMPY|PK\x03\x04",

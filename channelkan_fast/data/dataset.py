@@ -1,6 +1,6 @@
 """`Dataset`: samples of history and target, as windows on each user's snapshots."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +29,7 @@ class Dataset:
     """One sample for each of `users` and each of `starts`, the first snapshot of its history.
 
     The targets follow the history in `past`, or are in `future` if they are stored apart.
+    It serves as a `torch.utils.data.Dataset` of `(history, target)`, in the file's units.
 
     >>> channel = np.ones((10, 2, 20, 48), np.complex64)
     >>> data = Dataset.from_arrays(channel[:, :, :16], channel[:, :, 16:])
@@ -79,6 +80,16 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.users) * len(self.starts)
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """What a `DataLoader` calls, for a whole batch."""
+        for tracks in self.sources:
+            tracks.prepare(in_order=False)
+        samples = range(len(self))
+        return list(zip(*self.take(np.array([samples[i] for i in indices], int)), strict=True))
 
     @property
     def antennas(self) -> int:

@@ -1,5 +1,17 @@
-"""Scoring predictors on a data set, and plotting the scores."""
+"""Scoring predictors on data sets, and reporting the scores."""
 
-from .scoring import Result, Scores, evaluate, group_speeds
+from .intervals import Estimate
+from .reports import write_report
+from .results import Result, Scores
+from .scoring import evaluate, group_speeds
+from .tables import print_results
 
-__all__ = ["Result", "Scores", "evaluate", "group_speeds"]
+__all__ = [
+    "Estimate",
+    "Result",
+    "Scores",
+    "evaluate",
+    "group_speeds",
+    "print_results",
+    "write_report",
+]

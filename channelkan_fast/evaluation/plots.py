@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 
 import matplotlib
@@ -15,7 +16,7 @@ from ..core.errors import InputError
 from ..core.kinds import Kind
 from ..core.paths import atomic_output
 from .metrics import decibels
-from .scoring import Result
+from .results import Result
 
 Curves = Mapping[str, Mapping[float, float]]
 MARKERS = "osD^vP*Xh<>"
@@ -31,6 +32,7 @@ def check_plot_path(path: Path) -> None:
 @contextmanager
 def figure_at(path: str | os.PathLike[str], width: float, height: float) -> Iterator[Figure]:
     """A figure, in inches, that is saved atomically when the block ends."""
+    check_plot_path(Path(path))
     # File names become labels, and a `$` in one isn't mathematics.
     style = matplotlib.rc_context(
         {"text.parse_math": False, "text.usetex": False, "axes.grid": True, "grid.alpha": 0.3}
@@ -69,7 +71,27 @@ def by_snr(results: Sequence[Result]) -> Curves:
 
 
 def plot_results(results: Sequence[Result], path: str | os.PathLike[str]) -> None:
-    """NMSE against speed and step ahead at the first SNR, and against SNR if there are several."""
+    """NMSE against speed and step ahead at the first SNR, and against SNR if there are several.
+
+    Each data set gets a row.
+    """
+    rows = {data: _panels(list(group)) for data, group in groupby(results, lambda r: r.data)}
+    width, names = max(map(len, rows.values())), list(dict.fromkeys(r.model for r in results))
+    with figure_at(path, 4.2 * width + 1.5, 3.8 * len(rows)) as figure:
+        for row, (data, panels) in enumerate(rows.items()):
+            for i, (curves, across, title) in enumerate(panels, start=row * width + 1):
+                axes = figure.add_subplot(len(rows), width, i)
+                # A predictor keeps its colour, even where another is absent.
+                curves = {name: curves.get(name, {}) for name in names}
+                draw_nmse(
+                    axes, curves, across, f"{printable(data)}\n{title}" if len(rows) > 1 else title
+                )
+                ticks = MaxNLocator(integer=True, steps=[1, 2, 5, 10], nbins=6)
+                axes.xaxis.set_major_locator(ticks)
+        add_legend(figure)
+
+
+def _panels(results: Sequence[Result]) -> list[tuple[Curves, str, str]]:
     first = [result for result in results if result.snr_db == results[0].snr_db]
     by_step: Curves = {r.model: dict(enumerate(r.mean.nmse_by_step, start=1)) for r in first}
     panels = [(by_step, "Steps ahead", first[0].condition)]
@@ -77,9 +99,4 @@ def plot_results(results: Sequence[Result], path: str | os.PathLike[str]) -> Non
         panels.insert(0, (by_speed(first), "Speed (km/h)", first[0].condition))
     if len({result.snr_db for result in results} - {None}) > 1:
         panels.append((by_snr(results), "SNR (dB)", "All users"))
-    with figure_at(path, 4.2 * len(panels) + 1.5, 3.8) as figure:
-        for i, panel in enumerate(panels, start=1):
-            axes = figure.add_subplot(1, len(panels), i)
-            draw_nmse(axes, *panel)
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], nbins=6))
-        add_legend(figure)
+    return panels

@@ -1,95 +1,109 @@
-"""Scoring predictors on a data set: every one sees the same users and the same noise."""
+"""Scoring predictors on data sets: every one sees the same users and the same noise."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..catalog import Forecaster, check_band
+from ..catalog import Forecaster, check_band, load_predictor
 from ..core.errors import InputError
-from ..data import Dataset
+from ..data import Dataset, as_dataset
 from ..data.noise import live_weights, seeded_generator, white_noise
 from ..reference import normalise
 from . import metrics
+from .intervals import Estimate, estimate, independent_groups
+from .results import Errors, Result, Scores
 
 MOST_SPEED_GROUPS = 13
 
 
-@dataclass(frozen=True)
-class Scores:
-    """Means over users. `nmse_db` is None for an error of zero, which JSON can't hold in dB."""
-
-    users: int
-    nmse: float
-    nmse_db: float | None
-    sgcs: float
-    spectral_efficiency: float
-    bit_error_rate: float
-    nmse_by_step: list[float]
-
-
-@dataclass(frozen=True)
-class Result:
-    """One predictor at one SNR (None: no noise added). `by_speed` is keyed by km/h."""
-
-    model: str
-    snr_db: float | None
-    mean: Scores
-    by_speed: dict[float, Scores]
-
-    @property
-    def condition(self) -> str:
-        return "no added noise" if self.snr_db is None else f"SNR {self.snr_db:g} dB"
-
-    def as_json(self) -> dict[str, Any]:
-        by_speed = [{"speed_kmh": speed, **asdict(s)} for speed, s in self.by_speed.items()]
-        return {
-            "model": self.model,
-            "snr_db": self.snr_db,
-            **asdict(self.mean),
-            "by_speed": by_speed,
-        }
-
-    @classmethod
-    def from_json(cls, record: dict[str, Any]) -> "Result":
-        def scores(part: dict[str, Any]) -> Scores:
-            return Scores(**{name: part[name] for name in Scores.__annotations__})
-
-        by_speed = {part["speed_kmh"]: scores(part) for part in record["by_speed"]}
-        return cls(record["model"], record["snr_db"], scores(record), by_speed)
+def measure(prediction: Tensor, target: Tensor) -> dict[str, Tensor]:
+    """Each user's value of the fields of `Scores`, but for those that follow from the steps'."""
+    precoded = metrics.precoded_sgcs(prediction, target)
+    # Null subcarriers are NaN, and don't count.
+    return {
+        "nmse_by_step": metrics.nmse_by_step(prediction, target),
+        "sgcs": metrics.sgcs(prediction, target).flatten(1).nanmean(1),
+        "spectral_efficiency": metrics.spectral_efficiency(precoded).flatten(1).nanmean(1),
+        "bit_error_rate": metrics.bit_error_rate(precoded).flatten(1).nanmean(1),
+    }
 
 
 def evaluate(
-    dataset: Dataset,
-    forecasters: Sequence[Forecaster],
+    dataset: Any,
+    forecasters: Sequence[Any] | Mapping[str, Any],
     snrs: Sequence[float | None] = (None,),
     *,
     noisy_targets: bool = False,
     seed: int = 0,
     label: str | None = None,
 ) -> list[Result]:
-    """Scores each predictor at each SNR, in one pass. A `label` draws a progress bar.
+    """A result for each data set, SNR and predictor, in that order. A `label` draws a progress bar.
+
+    `dataset` is one of ours or anything that `as_dataset` takes, or a dict of those by name.
+    `forecasters` is a list, or a dict by name, of anything that `load_predictor` takes.
 
     Noise goes on the history, relative to each user's power on the antennas and subcarriers that
     aren't all zero. `noisy_targets` puts as much on the targets too, as LLM4CP does. Users whose
     history or target is all zero are left out.
     """
-    for forecaster in forecasters:
-        check_band(forecaster.name, forecaster.other_band, dataset.other_band)
-    # One array from the start: small ones kept from each block would pin the freed heap.
-    shape = (len(snrs), len(forecasters), len(dataset), 3 + dataset.horizon)
-    measured = np.empty(shape, np.float32)
-    audible = np.zeros(len(dataset), bool)
+    if isinstance(forecasters, str) or not isinstance(forecasters, Sequence | Mapping):
+        forecasters = [forecasters]
+    if not forecasters:
+        raise InputError("there is nothing to score: name at least one predictor")
+    results = []
+    for name, data in (dataset if isinstance(dataset, Mapping) else {"": dataset}).items():
+        data = as_dataset(data)
+        if isinstance(forecasters, Mapping):
+            fitted = [replace(fit(each, data), name=str(key)) for key, each in forecasters.items()]
+        else:
+            fitted = [fit(each, data) for each in forecasters]
+        measured, levels = _measure_all(data, fitted, snrs, noisy_targets, seed, label)
+        for i, snr in enumerate(snrs):
+            alike = [
+                _result(each.name, snr, data, {key: v[i, j] for key, v in measured.items()}, levels)
+                for j, each in enumerate(fitted)
+            ]
+            first = alike[0]
+            alike[1:] = [
+                replace(r, difference=r.minus(first), against=first.model) for r in alike[1:]
+            ]
+            results += [replace(result, data=str(name)) for result in alike]
+    return results
+
+
+def fit(model: Any, dataset: Dataset, **engine: Any) -> Forecaster:
+    """`load_predictor` for that data's shape and band."""
+    if not isinstance(model, Forecaster):
+        sizes = dataset.history, dataset.horizon, dataset.subcarriers
+        model = load_predictor(model, *sizes, antennas=dataset.antennas, **engine)
+    check_band(model.name, model.other_band, dataset.other_band)
+    return model
+
+
+def _measure_all(
+    dataset: Dataset,
+    forecasters: Sequence[Forecaster],
+    snrs: Sequence[float | None],
+    noisy_targets: bool,
+    seed: int,
+    label: str | None,
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Each measure `[SNR, predictor, sample, ...]`, and each sample's level: 0 if it is silent."""
+    # One array for each: small ones kept from each block would pin the freed heap.
+    measured: dict[str, np.ndarray] = {}
+    shape = (len(snrs), len(forecasters), len(dataset))
+    levels = np.zeros(len(dataset))
     adds_noise = any(snr is not None for snr in snrs)
     for block in dataset.blocks(label):
         # At unit power no square leaves fp32's range, whatever the file's units.
         history, scale = normalise(torch.tensor(block.history), axes=3)
         target, target_scale = normalise(torch.tensor(block.target), axes=3)
-        audible[block.start : block.stop] = ((scale > 0) & (target_scale > 0)).flatten().numpy()
+        levels[block.start : block.stop] = (scale.double() * target_scale).flatten().numpy()
         to_target_units = scale / target_scale
         generator = seeded_generator(seed, block.start)
         noise = _noise_for(history, generator) if adds_noise else 0
@@ -99,20 +113,34 @@ def evaluate(
             seen = history.add(noise, alpha=level)
             truth = target.add(target_noise, alpha=level) if noisy_targets else target
             for j, forecaster in enumerate(forecasters):
-                prediction = forecaster(seen) * to_target_units
-                measured[i, j, block.start : block.stop] = _measure(prediction, truth)
-    if not audible.any():
+                for name, values in measure(forecaster(seen) * to_target_units, truth).items():
+                    if name not in measured:
+                        measured[name] = np.empty(shape + values.shape[1:], np.float32)
+                    measured[name][i, j, block.start : block.stop] = values.numpy()
+    if not levels.any():
         raise InputError("there is nothing to score: every user's history or target is all zero")
+    return measured, levels
 
+
+def _result(
+    model: str,
+    snr: float | None,
+    dataset: Dataset,
+    measured: Mapping[str, np.ndarray],
+    levels: np.ndarray,
+) -> Result:
+    audible = levels > 0
+    rows = {name: values[audible] for name, values in measured.items()}
+    if not all(np.isfinite(values).all() for values in rows.values()):
+        raise InputError(f"{model} predicts NaN or Inf on this data")
     groups = {} if dataset.speeds is None else group_speeds(dataset.speeds[audible])
-    results = []
-    for i, j in np.ndindex(shape[:2]):
-        rows = measured[i, j, audible]
-        if not np.isfinite(rows).all():
-            raise InputError(f"{forecasters[j].name} predicts NaN or Inf on this data")
-        by_speed = {speed: _average(rows[members]) for speed, members in groups.items()}
-        results.append(Result(forecasters[j].name, snrs[i], _average(rows), by_speed))
-    return results
+    by_speed = {speed: _average(rows, members) for speed, members in groups.items()}
+    mean = _average(rows, slice(None))
+    users = independent_groups(dataset)[audible]
+    errors = Errors(rows["nmse_by_step"].mean(1, np.float64), users, levels)
+    _, low, high = estimate(errors.nmse, users)
+    nmse = Estimate(mean.nmse, low and max(low, 0.0), high)
+    return Result(model, snr, mean, by_speed, nmse, errors=errors)
 
 
 def group_speeds(speeds: np.ndarray) -> dict[float, np.ndarray]:
@@ -129,21 +157,8 @@ def _noise_for(channel: Tensor, generator: torch.Generator) -> Tensor:
     return white_noise(channel.shape, generator).mul_(live_weights(channel))
 
 
-def _measure(prediction: Tensor, target: Tensor) -> np.ndarray:
-    """A row for each user: SGCS, spectral efficiency, bit error rate, then each step's NMSE."""
-    precoded = metrics.precoded_sgcs(prediction, target)
-    measures = [
-        metrics.sgcs(prediction, target),
-        metrics.spectral_efficiency(precoded),
-        metrics.bit_error_rate(precoded),
-    ]
-    # Null subcarriers are NaN, and don't count.
-    means = torch.stack([measure.flatten(1).nanmean(1) for measure in measures], dim=1)
-    return torch.cat([means, metrics.nmse_by_step(prediction, target)], dim=1).numpy()
-
-
-def _average(rows: np.ndarray) -> Scores:
-    similarity, efficiency, errors, *by_step = rows.mean(0, dtype=np.float64).tolist()
-    nmse = sum(by_step) / len(by_step)
-    nmse_db = metrics.decibels(nmse) if nmse else None
-    return Scores(len(rows), nmse, nmse_db, similarity, efficiency, errors, by_step)
+def _average(rows: Mapping[str, np.ndarray], members: np.ndarray | slice) -> Scores:
+    means = {name: values[members].mean(0, np.float64).tolist() for name, values in rows.items()}
+    nmse = sum(means["nmse_by_step"]) / len(means["nmse_by_step"])
+    users = len(rows["nmse_by_step"][members])
+    return Scores(users, nmse, metrics.decibels(nmse) if nmse else None, **means)

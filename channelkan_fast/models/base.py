@@ -47,6 +47,11 @@ class Model(nn.Module):
         """An untrained model. `backend` is for the families that are composed from ops."""
         return cls(config)
 
+    @property
+    def whole_users(self) -> bool:
+        """Whether a training batch must hold all of a user's links."""
+        return self.config.extrapolates
+
     def parameter_groups(self) -> list[ParameterGroup]:
         """A weight in none of these gets `ParameterGroup`'s defaults."""
         return []

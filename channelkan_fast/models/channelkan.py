@@ -52,6 +52,10 @@ class Branch(nn.Module):
         convs: Any = self.convs  # a ModuleList loses the type of its members
         return [(conv.weight, conv.bias) for conv in convs]
 
+    def series(self) -> Tensor | None:
+        """The Chebyshev coefficients of each learned function, `[functions, degree + 1]`."""
+        return None if self.coeffs is None else self.coeffs.flatten(1).T
+
     def forward(self, rows: Tensor, backend: str) -> Tensor:
         config, mix, coeffs = self.config, self.mix, self.coeffs
         in_one_op = config.cnn_kan and not config.cnn_per_step

@@ -66,6 +66,10 @@ class ChebyKANLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return ops.chebyshev_linear(x, self.cheby_coeffs, backend=self.backend)
 
+    def series(self) -> Tensor:
+        """The Chebyshev coefficients of each learned function, `[functions, degree + 1]`."""
+        return self.cheby_coeffs.flatten(0, 1)
+
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}, degree={self.degree}"
 
@@ -103,6 +107,9 @@ class ChebyKAN(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return ops.chebyshev_kan(x, self.coeffs, backend=self.backend)
+
+    def series(self) -> Tensor:
+        return self.coeffs.flatten(1).T
 
 
 class SpectralTopK(nn.Module):

@@ -21,7 +21,8 @@ class Eigenbasis:
 
     @staticmethod
     def serves(weight: Tensor, as_matrices: Callable[[Tensor], Tensor]) -> bool:
-        return weight.ndim > 1 and max(as_matrices(weight).flatten(2).shape[1:]) <= LARGEST_SIDE
+        is_matrix = weight.ndim > 1 and weight.dtype == torch.float32
+        return is_matrix and max(as_matrices(weight).flatten(2).shape[1:]) <= LARGEST_SIDE
 
     def __init__(self, name: str, weight: Tensor, as_matrices: Callable[[Tensor], Tensor]) -> None:
         self.name, self.as_matrices, self.weight = name, as_matrices, as_matrices(weight.detach())

@@ -6,18 +6,23 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..catalog import check_band
+from ..catalog import SIZES, check_band
+from ..core.config import Config
 from ..core.console import note, track
 from ..core.errors import InputError
 from ..core.kinds import Kind
 from ..core.paths import PathLike, claim
-from ..data import Dataset
+from ..data import Dataset, as_dataset
+from ..data.noise import seeded_generator
 from ..graphed_step import GraphedStep
 from ..models.base import Model
+from ..models.own import OwnModel
+from ..models.stock import Customised
 from .batches import Batches
 from .processes import Processes
 from .recipe import Recipe
@@ -25,6 +30,7 @@ from .state import Standing, StateFile
 from .step import Step, loss_of
 
 VALIDATIONS = 10
+HELD_OUT = 0.1
 STEPS_BETWEEN_CHECKS = 25  # reading the loss makes the host wait for a GPU
 SECONDS_BETWEEN_SAVES = 20
 
@@ -52,8 +58,8 @@ class NothingLearned(InputError):
 
 
 def train(
-    model: Model,
-    splits: Sequence[Split],
+    model: nn.Module,
+    splits: Sequence[tuple[Any, Any]] | Any,
     recipe: Recipe,
     out: PathLike,
     *,
@@ -62,16 +68,19 @@ def train(
 ) -> Outcome:
     """Trains on each `(training, validation)` pair in turn, and writes the best weights to `out`.
 
-    `model` ends with those weights. The same call after an interruption goes on from the last
-    saved state, to the weights of an unbroken run. A run that learns nothing writes nothing, and
-    raises `NothingLearned`.
+    `model` is one of ours, or any module from complex `[N, A, T, K]` to `[N, A, P, K]`, and ends
+    with those weights. The data is ours, or anything that `as_dataset` takes. Of one data set in
+    place of the pairs, a tenth is held out.
+
+    The same call after an interruption goes on from the last saved state, to the weights of an
+    unbroken run. A run that learns nothing writes nothing, and raises `NothingLearned`.
     """
     processes = processes or Processes(torch.device("cpu"))
-    model.checkpoint_weights()  # a model that can't be saved is refused before the work
-    if model.config.any_shape:
-        model.config = replace(model.config, horizon=splits[0][0].horizon)
-    for dataset, _ in splits:
-        _check_fit(model, dataset)
+    if isinstance(splits, list | tuple) and all(not hasattr(pair[0], "shape") for pair in splits):
+        splits = [(as_dataset(part), as_dataset(held_out)) for part, held_out in splits]
+    else:
+        splits = [as_dataset(splits).split(HELD_OUT, recipe.seed)]
+    model = _as_model(model, [part for split in splits for part in split])
     if len({dataset.other_band for dataset, _ in splits}) > 1:
         raise InputError(
             "some of the data has targets in another band (FDD), and some in the history's own: "
@@ -83,6 +92,7 @@ def train(
         claim(out, Kind.CHECKPOINT) if processes.leads else nullcontext(),
         # The same algorithms every time, so that one seed gives one result on a GPU too.
         torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+        torch.random.fork_rng([processes.device] if processes.device.type == "cuda" else []),
     ):
         run = _Run(model, splits, recipe, out, processes)
         if model.closed_form:
@@ -101,6 +111,28 @@ def train(
     return outcome
 
 
+def _as_model(module: nn.Module, datasets: Sequence[Dataset]) -> Model:
+    """One of ours that a checkpoint describes, or else `module` as an `OwnModel`."""
+    if not datasets:
+        raise InputError("there is no data to train on")
+    if not isinstance(module, nn.Module) or not module.state_dict():
+        raise InputError(f"train takes an nn.Module with weights, not {type(module).__name__}")
+    first = datasets[0]
+    sizes = Config(first.history, first.horizon, first.subcarriers, prior=False)
+    model = module if isinstance(module, Model) else OwnModel(module, sizes)
+    if model.config.any_shape:
+        model.config = replace(model.config, horizon=first.horizon)
+    for dataset in datasets:
+        _check_fit(model, dataset)
+    if not isinstance(model, OwnModel):
+        try:
+            model.stock_weights()
+        except Customised as change:
+            note(f"Since {change}, the checkpoint will hold the state_dict alone.")
+            return OwnModel(model, sizes)
+    return model
+
+
 def _check_fit(model: Model, dataset: Dataset) -> None:
     config = model.config
     if config.extrapolates and dataset.other_band:
@@ -109,7 +141,7 @@ def _check_fit(model: Model, dataset: Dataset) -> None:
             "band: use `--preset paper`, which doesn't"
         )
     check_band("the model", model.other_band, dataset.other_band)
-    for size in ("horizon",) if config.any_shape else ("history", "horizon", "subcarriers"):
+    for size in ("horizon",) if config.any_shape or isinstance(model, OwnModel) else SIZES:
         if getattr(config, size) != getattr(dataset, size):
             raise InputError(
                 f"the model's {size} is {getattr(config, size)}, and the data's is "
@@ -123,7 +155,7 @@ class _Run:
     ) -> None:
         self.model, self.recipe, self.out, self.processes = model, recipe, out, processes
         self.training, self.validation = (
-            Batches(parts, recipe, model.config.extrapolates, processes)
+            Batches(parts, recipe, model.whole_users, processes)
             for parts in zip(*splits, strict=True)
         )
         # About a twentieth of the run's time, and as much for each data set.
@@ -131,6 +163,10 @@ class _Run:
         self.validation_batches = turns * len(splits)
         if not any(self.validation.draw(i)[1].any() for i in range(self.validation_batches)):
             raise InputError("there is nothing to learn: the validation targets are all zero")
+        self._seed(-1)
+        if any(map(nn.parameter.is_lazy, model.parameters())):
+            with torch.no_grad():
+                model(self.validation.draw(0)[0])
         self.file = StateFile(out, model, [part for split in splits for part in split], recipe)
         self.other_band = splits[0][0].other_band
         self.standing = Standing()
@@ -148,6 +184,10 @@ class _Run:
     def descend(self, resume: bool) -> None:
         step = Step(self.model, self.recipe, self.processes)
         state = step.state() | {f"best/{name}": tensor for name, tensor in self.best.items()}
+        kept = self.model.state_dict()
+        state |= {
+            f"buffers/{name}": kept[name] for name, _ in self.model.named_buffers() if name in kept
+        }
         if not (resume and self._restore(state)):
             self._validate()
             self._save(state)  # an unwritable output shows now, not at the end
@@ -168,6 +208,8 @@ class _Run:
         saved_at = time.monotonic()
         for index in track(remaining, "Training") if self.processes.leads else remaining:
             step.prepare(index)
+            if not graphed:
+                self._seed(index)
             loss = update(*self.training.draw(index))
             standing.step = index + 1
             validates = standing.step in validate_at
@@ -180,6 +222,14 @@ class _Run:
             if validates or time.monotonic() - saved_at > SECONDS_BETWEEN_SAVES:
                 self._save(state)
                 saved_at = time.monotonic()
+
+    def _seed(self, step: int) -> None:
+        """So that a module's own draws, such as dropout's, repeat and resume too."""
+        seed = seeded_generator(self.recipe.seed, step, self.processes.rank).initial_seed()
+        torch.default_generator.manual_seed(seed)
+        if (device := self.processes.device).type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
 
     @torch.no_grad()
     def _validate(self) -> None:

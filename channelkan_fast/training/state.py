@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -49,7 +50,10 @@ class StateFile:
 
     def __init__(self, out: Path, model: Model, data: Sequence[Dataset], recipe: Recipe) -> None:
         self.path = out.with_name(f"{out.name}.resume")
-        weights = (tensor.cpu().numpy() for tensor in model.state_dict().values())
+        weights = (
+            t.cpu().contiguous().view(-1).view(torch.uint8).numpy()
+            for t in model.state_dict().values()
+        )
         run = {
             "architecture": model.architecture,
             **asdict(model.config),
@@ -76,14 +80,19 @@ class StateFile:
                 told = len(theirs["data"][0])
                 ours["data"] = [identity[:told] for identity in ours["data"]]
                 if changed := [name for name in ours if ours[name] != theirs.get(name)]:
+                    differences = ", ".join(_with_value(name, theirs.get(name)) for name in changed)
                     raise InputError(
-                        f"{self.path} holds an unfinished run that differs in {', '.join(changed)}"
+                        f"{self.path} holds an unfinished run that differs in {differences}"
                     )
-                tensors = {name: torch.tensor(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
+                tensors = safetensors.torch.load(self.path.read_bytes())
                 stored = json.loads(metadata["standing"])
                 return tensors, Standing(stored["step"], [tuple(p) for p in stored["curve"]])
         except ValueError as error:
             raise InputError(f"{error}: pass --restart to discard it") from error
+
+
+def _with_value(name: str, stored: Any) -> str:
+    return name if name in ("data", "first weights") else f"{name} (it has {stored})"
 
 
 def _identity(part: Dataset) -> tuple[Any, ...]:

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from ..core.errors import InputError
 from ..models.base import Model, ParameterGroup
 from .eigenbasis import DECAY, STEPS_BETWEEN_TURNS, Eigenbasis
 from .processes import Processes
@@ -30,6 +31,11 @@ def loss_of(prediction: Tensor, target: Tensor, kind: str) -> Tensor:
     return 10 * (nmse + NMSE_FLOOR).log10().mean()
 
 
+def _real(tensor: Tensor) -> Tensor:
+    """Fused Adam takes no complex numbers."""
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
 class Step:
     """Updates a model's weights on a batch, and returns the loss. Call `prepare` before each.
 
@@ -39,7 +45,9 @@ class Step:
 
     def __init__(self, model: nn.Module, recipe: Recipe, processes: Processes) -> None:
         self.recipe, self.processes, self.forward = recipe, processes, processes.parallel(model)
-        self.weights = dict(model.named_parameters())
+        self.weights = {name: w for name, w in model.named_parameters() if w.requires_grad}
+        if not self.weights:
+            raise InputError("there is nothing to train: no weight of the model needs a gradient")
         self.rate = torch.zeros((), device=processes.device)
         groups = model.parameter_groups() if isinstance(model, Model) else []
         group_of = {id(weight): group for group in groups for weight in group.weights}
@@ -52,7 +60,9 @@ class Step:
             if recipe.optimiser == "soap" and view and Eigenbasis.serves(weight, view):
                 self.bases[name] = Eigenbasis(name, weight, view)
         # What Adam updates: each weight, or else its change in its eigenbasis.
-        self.updated = self.weights | {name: basis.change for name, basis in self.bases.items()}
+        self.updated = {name: _real(w.detach()) for name, w in self.weights.items()} | {
+            name: basis.change for name, basis in self.bases.items()
+        }
         self.means = {name: torch.zeros_like(w) for name, w in self.updated.items()}
         self.squares = {name: torch.zeros_like(w) for name, w in self.updated.items()}
         self.counts = {name: torch.zeros_like(self.rate) for name in self.weights}
@@ -87,7 +97,10 @@ class Step:
             weight.grad = None
         loss = loss_of(self.forward(history), target, self.recipe.loss)
         loss.backward()
-        return loss.detach(), {n: w.grad for n, w in self.weights.items() if w.grad is not None}
+        return loss.detach(), {
+            name: torch.zeros_like(w) if w.grad is None else w.grad
+            for name, w in self.weights.items()
+        }
 
     def __call__(self, history: Tensor, target: Tensor) -> Tensor:
         loss, gradients = self.gradients(history, target)
@@ -96,6 +109,7 @@ class Step:
             excess = (norm / self.recipe.clip).clamp_(min=1)
             for name, basis in self.bases.items():
                 gradients[name] = basis.rotate(gradients[name], excess)
+            gradients = {name: _real(gradient) for name, gradient in gradients.items()}
             for factor, names in self.groups.items():
                 weights, grads, means, squares, counts = (
                     [tensors[name] for name in names]

@@ -39,12 +39,13 @@ def test_the_shape_comes_from_the_data_and_the_rest_from_the_options(tmp_path, o
 def test_a_recording_and_files_with_different_arrays(tmp_path, out):
     np.save(tmp_path / "recording.npy", fading(users=1, antennas=3, history=100))
     files = tmp_path / "recording.npy", saved(tmp_path)
-    assert trained(out, *files, "--history", 8, "--horizon", 2).fusion.weight.any()
+    assert trained(out, *files, "--history", 8, "--horizon", 2, "--steps", 60).fusion.weight.any()
 
 
 def test_fine_tuning_starts_from_the_given_weights(tmp_path, out):
     data = saved(tmp_path, history=16, horizon=4, subcarriers=48)
-    tuned, shipped = trained(out, data, "--init", "uma-array"), ChannelKAN.load("uma-array")
+    tuned = trained(out, data, "--init", "uma-array", "--optimiser", "adam")
+    shipped = ChannelKAN.load("uma-array")
     moved = (tuned.fusion.weight - shipped.fusion.weight).abs().max()
     # Adam moves a weight by about the rate in a step, and the schedule's mean is half its peak.
     reach = int(QUICK[QUICK.index("--steps") + 1]) * FINE_TUNING_RATE / 2

@@ -60,7 +60,8 @@ def test_noisy_targets_put_a_floor_under_a_perfect_prediction():
 def test_the_noise_depends_on_the_seed_alone():
     data = tones([0.01, 0.02])
     first, twin = evaluate(data, [HOLD, HOLD], [10])
-    assert first == twin == evaluate(data, [HOLD], [0, 10])[1]
+    assert first == evaluate(data, [HOLD], [0, 10])[1]
+    assert (twin.mean, twin.difference) == (first.mean, (0, 0, 0))
     assert first != evaluate(data, [HOLD], [10], seed=1)[0]
 
 

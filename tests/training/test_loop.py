@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch.nn.utils import prune
 
 from channelkan_fast import InputError
@@ -112,14 +113,14 @@ def with_one_value_conjugated(step):
 @pytest.mark.parametrize(
     ("other", "cause"),
     [
-        ({"recipe": replace(RECIPE, steps=31)}, "steps"),
+        ({"recipe": replace(RECIPE, steps=31)}, r"steps \(it has 30\)"),
         ({"data": with_one_value_conjugated(3)}, "data"),
         ({"data": with_one_value_conjugated(9)}, "data"),
         ({"data": dataset(other_band=True)}, "data"),
     ],
 )
 def test_another_run_neither_takes_nor_discards_the_saved_state(out, interrupted, other, cause):
-    with pytest.raises(InputError, match=f"differs in {cause}: pass --restart"):
+    with pytest.raises(InputError, match=f"differs in {cause}.*: pass --restart"):
         run(out, **other)
     assert run(out, **other, resume=False).curve[0][0] == 0
 
@@ -203,7 +204,7 @@ def test_fdd_targets_are_refused_for_a_model_with_the_forecast(out):
     assert run(out, data=dataset(other_band=True)).best_step > 0
 
 
-def test_a_pruned_model_is_written_folded_and_a_customised_one_refused_first(out, tmp_path):
+def test_a_pruned_model_is_written_folded_and_a_customised_one_as_its_state_dict(out, tmp_path):
     model, splits = build_model("channelkan", small_config()), [dataset().split(0.25, 0)]
     prune.l1_unstructured(model.delay.convs[0], "weight", 0.5)
     train(model, splits, RECIPE, out)
@@ -212,6 +213,8 @@ def test_a_pruned_model_is_written_folded_and_a_customised_one_refused_first(out
     loaded.save(out)
     assert load_model(out).other_band is False
 
-    loaded.register_forward_hook(lambda *_: pytest.fail("it trained"))
-    with pytest.raises(InputError, match="forward hook"):
-        train(loaded, splits, RECIPE, tmp_path / "hooked.safetensors")
+    loaded.register_forward_hook(lambda _, __, future: 2 * future)
+    train(loaded, splits, RECIPE, out)
+    torch.testing.assert_close(load_file(out), loaded.state_dict())
+    with pytest.raises(InputError, match="a model of your own"):
+        load_model(out)

@@ -6,7 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -48,6 +48,16 @@ class FileStore:
     def __init__(self, file: IO[bytes], shape: tuple[int, ...], offset: int = 0) -> None:
         self._file, self._shape, self._offset = file, shape, offset
         weakref.finalize(self, file.close)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Hands a worker the open file, since a scratch file has no name."""
+        from multiprocessing.reduction import DupFd
+
+        return self._received, (DupFd(self._file.fileno()), self._shape, self._offset)
+
+    @classmethod
+    def _received(cls, descriptor: Any, shape: tuple[int, ...], offset: int) -> "FileStore":
+        return cls(os.fdopen(descriptor.detach(), "rb"), shape, offset)
 
     @classmethod
     def scratch(cls, shape: tuple[int, ...]) -> "FileStore":

@@ -2,7 +2,9 @@
 
 import math
 import weakref
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -67,6 +69,12 @@ class Tracks:
         self._store: Store | None = None
         self._first_step = 0  # of `steps`, in the store
         self._checked = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker gets the store and not the container, so a file is unpacked only once."""
+        self._stored()
+        readers: Any = dict.fromkeys(["dtype", "fetch", "obstacle"])
+        return vars(self) | {"variable": replace(self.variable, **readers)}
 
     @property
     def subcarrier_index(self) -> np.ndarray:
