@@ -40,11 +40,11 @@ class BranchStart {
     masked_width_ = std::max(rows_, rows_ / 2 + padded(rows_ / 2));
   }
 
-  void mask(const float* x, const Activations& z) const {
+  void mask(const float* x, Rows z) const {
     const ConstRows from{x, length_};
-    if (!spectral_) return transpose(from, z.rows(), rows_, length_, true);
+    if (!spectral_) return transpose(from, z, rows_, length_, true);
     for (Index part : {Index(0), rows_ / 2})
-      spectral_->forward(from.from(part), z.rows().from(0, part), length_);
+      spectral_->forward(from.from(part), z.from(0, part), length_);
   }
 
   Index rows_, length_, terms_, widest_ = 1, masked_width_;
@@ -56,7 +56,7 @@ class Branch : BranchStart {
   // A CNN with fewer channels than there are rows is confined to one time step.
   explicit Branch(const BranchWeights& weights, bool bf16 = false) : BranchStart(weights) {
     for (const Layer& layer : weights.layers) {
-      convolutions_.emplace_back(layer, bf16);
+      convolutions_.emplace_back(layer, length_, bf16);
       widths_.push_back(layer.outputs);
     }
     if (weights.coeffs) coeffs_ = Buffer::copy_of(weights.coeffs, terms_ * weights.size());
@@ -65,7 +65,7 @@ class Branch : BranchStart {
   // `saved` is null outside training.
   void forward(const float* x, float* features, float* saved = nullptr) const {
     const Activations z(length_, masked_width_);
-    mask(x, z);
+    mask(x, z.rows());
     if (!widths_.empty()) widths_.back() == rows_ ? add_cnn(z, saved) : add_cnn_to_each_step(z);
     float* q = saved ? saved : features;
     for (size_t i = 0; saved && i + 1 < widths_.size(); ++i) q += widths_[i] * length_;
@@ -122,7 +122,7 @@ class BranchBackward : BranchStart {
  public:
   explicit BranchBackward(const BranchWeights& weights) : BranchStart(weights), weights_(weights) {
     for (const Layer& layer : weights.layers) {
-      layers_.emplace_back(layer);
+      layers_.emplace_back(layer, length_);
       layer_at_.push_back(std::exchange(sum_size_, sum_size_ + layers_.back().sum_size()));
     }
     table_at_ = sum_size_;
@@ -134,12 +134,13 @@ class BranchBackward : BranchStart {
            const BranchGradients& out, int threads) const {
     const Index size = weights_.size();
     Scratch<> total(sum_size_);
-    parallel_sum(
-        links, 64, threads, total.data(), sum_size_, [&](Index begin, Index end, float* sum) {
-          for (Index i = begin; i < end; ++i)
-            add_link(grad + i * size, x + i * size, saved + (i + 1) * weights_.saved_size(),
-                     out.x ? out.x + i * size : nullptr, sum);
-        });
+    parallel_sum(links, 64, threads, total.data(), sum_size_,
+                 [&](Index begin, Index end, float* sum) {
+                   for (Index i = begin, most = layers_[0].links_at_once(); i < end; i += most)
+                     add_links(grad + i * size, x + i * size,
+                               ConstRows{saved, weights_.saved_size()}.from(i),
+                               out.x ? out.x + i * size : nullptr, std::min(most, end - i), sum);
+                 });
     for (size_t i = 0; i < layers_.size(); ++i)
       layers_[i].write(&total[layer_at_[i]], out.layers[i]);
     if (spectral_) spectral_->write_mix_gradient(&total[table_at_], out.mix);
@@ -148,45 +149,54 @@ class BranchBackward : BranchStart {
   }
 
  private:
-  // `saved` points past the link's saved values, which are read from last to first.
-  void add_link(const float* grad, const float* x, const float* saved, float* dx,
-                float* sum) const {
+  // `saved` has a row for each link, which is read from its end to its start.
+  void add_links(const float* grad, const float* x, ConstRows saved, float* dx, Index links,
+                 float* sum) const {
     const Index size = weights_.size(), widest = std::max(widest_, masked_width_);
-    const Activations dq(length_, masked_width_), input(length_, widest);
-    const Activations even(length_, widest), odd(length_, widest);
-    saved -= size;
-    if (weights_.coeffs) {
-      float* rows = input.rows().data;  // free until the layers need it
-      ChebyshevSeries{{weights_.coeffs, size}, terms_}.backward(
-          grad, saved, rows, {sum + coeffs_at_, padded(size)}, size);
-      grad = rows;
+    const Activations dq(length_, masked_width_, links), input(length_, widest, links);
+    const Activations even(length_, widest, links), odd(length_, widest, links);
+    saved = saved.from(0, saved.stride - size);
+    for (Index link = 0; link < links; ++link) {
+      const float* rows = grad + link * size;
+      if (weights_.coeffs) {
+        float* spare = input.rows().data;  // free until the layers need it
+        ChebyshevSeries{{weights_.coeffs, size}, terms_}.backward(
+            rows, saved[link], spare, {sum + coeffs_at_, padded(size)}, size);
+        rows = spare;
+      }
+      transpose({rows, length_}, dq.rows(link), rows_, length_, true);
     }
-    transpose({grad, length_}, dq.rows(), rows_, length_, true);
 
     const Activations* dy = &dq;
     for (Index i = layers_.size() - 1; i >= 0; --i) {
-      const Layer& layer = weights_.layers[i];
+      const Index inputs = weights_.layers[i].inputs;
       const Activations& below = i % 2 ? odd : even;
       if (i > 0) {
-        saved -= layer.inputs * length_;
-        copy_rows({saved, layer.inputs}, input.rows(), length_, layer.inputs);
-        layers_[i].apply(input, *dy, below, sum + layer_at_[i],
-                         [relu = input.rows()](Index k, Index c, Vec v) {
-                           return (Vec)((Ints)v & (load(relu[k] + c) > 0));
-                         });
+        saved = saved.from(0, -inputs * length_);
+        for (Index link = 0; link < links; ++link)
+          copy_rows({saved[link], inputs}, input.rows(link), length_, inputs);
+        layers_[i].apply(input, *dy, below, links, sum + layer_at_[i], [&](Index link) {
+          return [relu = input.rows(link)](Index k, Index c, Vec v) {
+            return (Vec)((Ints)v & (load(relu[k] + c) > 0));
+          };
+        });
       } else {
-        mask(x, input);
-        layers_[i].apply(
-            input, *dy, below, sum + layer_at_[i],
-            [skip = dq.rows()](Index k, Index c, Vec v) { return v + load(skip[k] + c); });
+        for (Index link = 0; link < links; ++link) mask(x + link * size, input.rows(link));
+        layers_[i].apply(input, *dy, below, links, sum + layer_at_[i], [&](Index link) {
+          return [skip = dq.rows(link)](Index k, Index c, Vec v) { return v + load(skip[k] + c); };
+        });
       }
       dy = &below;
     }
 
-    if (!spectral_ && dx) transpose(dy->rows(), {dx, length_}, length_, rows_);
-    for (Index part = 0; spectral_ && part < rows_; part += rows_ / 2)
-      spectral_->backward({x + part * length_, length_}, dy->rows().from(0, part),
-                          {dx ? dx + part * length_ : nullptr, length_}, sum + table_at_, length_);
+    for (Index link = 0; link < links; ++link) {
+      if (!spectral_ && dx) transpose(dy->rows(link), {dx + link * size, length_}, length_, rows_);
+      for (Index part = 0; spectral_ && part < rows_; part += rows_ / 2) {
+        const Index at = link * size + part * length_;
+        spectral_->backward({x + at, length_}, dy->rows(link).from(0, part),
+                            {dx ? dx + at : nullptr, length_}, sum + table_at_, length_);
+      }
+    }
   }
 
   const BranchWeights& weights_;

@@ -1,141 +1,53 @@
-// Conv1d with kernel 3 along the subcarriers, by Winograd's F(4, 3): six matrix products make
-// four outputs, half the multiplications of the direct form. The lanes run along the channels.
+// Conv1d with kernel 3 along the subcarriers, as one matrix product for each of Winograd's points.
 #pragma once
 
-#include <vector>
-
 #include "matmul.h"
+#include "winograd.h"
 
 namespace CHANNELKAN_NAMESPACE {
 
-namespace winograd {
+// How a link's subcarriers are cut into Winograd tiles.
+class Tiling {
+ public:
+  static constexpr Index kNarrow = 4, kWide = 8;
 
-constexpr Index kOutputs = 4, kPoints = 6;  // at 0, 1, -1, 2, -2 and infinity
-constexpr Index kTileBlock = 12;            // tiles transformed at once, to stay within L1
+  // Wide tiles take fewer products, if there are enough to fill the registers. They amplify
+  // rounding too much for bf16.
+  Tiling(Index length, bool bf16)
+      : width(length > 3 * kWide && !bf16 ? kWide : kNarrow), tiles(ceil_div(length, width)) {}
 
-constexpr float kKernelToPoints[kPoints][3] = {
-    {1.f / 4, 0, 0},
-    {-1.f / 6, -1.f / 6, -1.f / 6},
-    {-1.f / 6, 1.f / 6, -1.f / 6},
-    {1.f / 24, 1.f / 12, 1.f / 6},
-    {1.f / 24, -1.f / 12, 1.f / 6},
-    {0, 0, 1},
+  Index points() const { return width + 2; }
+
+  // Calls body(a Winograd of this width).
+  template <class Body>
+  INLINE void with_transforms(const Body& body) const {
+    width == kWide ? body(Winograd<kWide>{}) : body(Winograd<kNarrow>{});
+  }
+
+  const Index width, tiles;
 };
 
-// The transformed values of a block of tiles: one [tile, channel] matrix for each point.
-struct Points {
-  float* data;
-  Index stride, plane;
-
-  Rows at(Index point) const { return {data + point * plane, stride}; }
-};
-
-// `x` starts at the row before the first tile.
-inline void inputs_to_points(ConstRows x, const Points& points, Index tiles) {
-  const Index stride = points.stride, plane = points.plane;
-  float* to = points.data;
-  for (Index tile = 0; tile < tiles; ++tile, x = x.from(kOutputs)) {
-    for (Index c = 0; c < stride; c += kLanes, to += kLanes) {
-      Vec d[kPoints];
-      UNROLL for (int i = 0; i < kPoints; ++i) d[i] = load(x[i] + c);
-      const Vec even_one = d[4] - 4 * d[2], odd_one = d[3] - 4 * d[1];
-      const Vec even_two = d[4] - d[2], odd_two = d[3] - d[1];
-      store(to, 4 * (d[0] - d[2]) + even_two);
-      store(to + plane, even_one + odd_one);
-      store(to + 2 * plane, even_one - odd_one);
-      store(to + 3 * plane, even_two + 2 * odd_two);
-      store(to + 4 * plane, even_two - 2 * odd_two);
-      store(to + 5 * plane, d[5] - d[3] - 4 * odd_two);
-    }
-  }
-}
-
-// Calls put(row, channel, value) for each output, with the bias added.
-template <class Put>
-INLINE void points_to_outputs(const Points& points, const float* bias, Index tiles, const Put put) {
-  const Index stride = points.stride, plane = points.plane;
-  const float* from = points.data;
-  for (Index row = 0; row < tiles * kOutputs; row += kOutputs) {
-    for (Index c = 0; c < stride; c += kLanes, from += kLanes) {
-      Vec m[kPoints];
-      UNROLL for (int i = 0; i < kPoints; ++i) m[i] = load(from + i * plane);
-      m[1] += load(bias + c);  // this point enters every output once
-      const Vec even_one = m[1] + m[2], odd_one = m[1] - m[2];
-      const Vec even_two = m[3] + m[4], odd_two = m[3] - m[4];
-      put(row, c, m[0] + even_one + even_two);
-      put(row + 1, c, odd_one + 2 * odd_two);
-      put(row + 2, c, even_one + 4 * even_two);
-      put(row + 3, c, odd_one + 8 * odd_two + m[5]);
-    }
-  }
-}
-
-// The adjoint of points_to_outputs.
-inline void gradients_to_points(ConstRows dy, const Points& points, float* dbias, Index tiles) {
-  const Index stride = points.stride, plane = points.plane;
-  float* to = points.data;
-  for (Index tile = 0; tile < tiles; ++tile, dy = dy.from(kOutputs)) {
-    for (Index c = 0; c < stride; c += kLanes, to += kLanes) {
-      Vec g[kOutputs];
-      UNROLL for (int i = 0; i < kOutputs; ++i) g[i] = load(dy[i] + c);
-      const Vec even_one = g[0] + g[2], odd_one = g[1] + g[3];
-      const Vec even_two = g[0] + 4 * g[2], odd_two = g[1] + 4 * g[3];
-      store(to, g[0]);
-      store(to + plane, even_one + odd_one);
-      store(to + 2 * plane, even_one - odd_one);
-      store(to + 3 * plane, even_two + 2 * odd_two);
-      store(to + 4 * plane, even_two - 2 * odd_two);
-      store(to + 5 * plane, g[3]);
-      store(dbias + c, load(dbias + c) + (even_one + odd_one));
-    }
-  }
-}
-
-// The adjoint of inputs_to_points. Tiles overlap by two rows, so each tile finishes four rows,
-// from the one before it on, and leaves two in `carry` for the next.
-template <class Put>
-INLINE void points_to_gradients(const Points& points, Rows carry, Index tiles, const Put put) {
-  const Index stride = points.stride, plane = points.plane;
-  for (Index c = 0; c < stride; c += kLanes) {
-    Vec first = load(carry[0] + c), second = load(carry[1] + c);
-    const float* from = points.data + c;
-    for (Index row = 0; row < tiles * kOutputs; row += kOutputs, from += stride) {
-      Vec v[kPoints];
-      UNROLL for (int i = 0; i < kPoints; ++i) v[i] = load(from + i * plane);
-      const Vec even_one = v[1] + v[2], odd_one = v[1] - v[2];
-      const Vec even_two = v[3] + v[4] + v[0], odd_two = 2 * (v[3] - v[4]) - 4 * v[5];
-      put(row - 1, c, first + 4 * v[0]);
-      put(row, c, second - 4 * odd_one - odd_two);
-      put(row + 1, c, -4 * (v[0] + even_one) - even_two);
-      put(row + 2, c, odd_one + odd_two - v[5]);
-      first = even_one + even_two, second = v[5];
-    }
-    store(carry[0] + c, first), store(carry[1] + c, second);
-  }
-}
-
-}  // namespace winograd
-
-// One link's values as [subcarrier, channel], with room for the padding and for whole tiles.
+// Some links' values, each as [subcarrier, channel], with room for the padding and for whole tiles.
 class Activations {
  public:
-  Activations(Index length, Index most_channels)
+  Activations(Index length, Index most_channels, Index links = 1)
       : length_(length),
-        tiles_(ceil_div(length, winograd::kOutputs)),
+        height_(ceil_div(length, Tiling::kWide) * Tiling::kWide + 2),
         stride_(padded(most_channels)),
-        space_((tiles_ * winograd::kOutputs + 2) * stride_) {}
+        space_(links * height_ * stride_) {}
 
-  Index length() const { return length_; }
-  Index tiles() const { return tiles_; }
-  Rows rows() const { return {space_.data() + stride_, stride_}; }
+  Rows rows(Index link = 0) const { return space_.rows(stride_).from(link * height_ + 1); }
 
-  void clear_padding() const {
-    std::fill_n(rows()[-1], stride_, 0.f);
-    std::fill(rows()[length_], rows()[tiles_ * winograd::kOutputs + 1], 0.f);
+  // The link's rows from the one before the first, with zeros around them.
+  ConstRows padded_rows(Index link = 0) const {
+    const Rows own = rows(link);
+    std::fill_n(own[-1], stride_, 0.f);
+    std::fill(own[length_], own[height_ - 1], 0.f);
+    return own.from(-1);
   }
 
  private:
-  Index length_, tiles_, stride_;
+  Index length_, height_, stride_;
   Scratch<> space_;
 };
 
@@ -147,120 +59,151 @@ struct LayerOf {
 };
 using Layer = LayerOf<const float>;
 
-// A layer's weights at the Winograd points, packed to map inputs to outputs or, if `adjoint`, back.
-inline std::vector<PackedMatrix> weights_at_points(Layer layer, bool adjoint, bool bf16) {
-  const Index inputs = layer.inputs, outputs = layer.outputs, size = inputs * outputs;
-  Scratch<> taps(3 * size), point(size), turned(size);
-  transpose({layer.weight, 3}, taps.rows(size), size, 3);
-  std::vector<PackedMatrix> packed;
-  for (const auto& factors : winograd::kKernelToPoints) {
-    multiply(ConstRows{factors, 3}, taps.rows(size), point.rows(size), 1, 3, size);
-    if (adjoint) {
-      transpose(point.rows(inputs), turned.rows(outputs), outputs, inputs);
-      packed.emplace_back(turned.rows(outputs), outputs, inputs);
-    } else {
-      packed.emplace_back(point.rows(inputs), inputs, outputs, bf16);
-    }
-  }
-  return packed;
+// A layer's weights at each point, packed to map inputs to outputs or, if `adjoint`, back.
+inline PackedMatrices weights_at_points(Layer layer, Tiling tiling, bool adjoint, bool bf16) {
+  const Index depth = adjoint ? layer.outputs : layer.inputs;
+  const Index columns = adjoint ? layer.inputs : layer.outputs, stride = padded(columns);
+  Scratch<> by_input(3 * layer.inputs * padded(layer.outputs)), by_output(3 * depth * stride);
+  const Rows turned = by_input.rows(padded(layer.outputs));
+  transpose({layer.weight, 3 * layer.inputs}, turned, layer.outputs, 3 * layer.inputs, true);
+  for (Index tap = 0; adjoint && tap < 3; ++tap)
+    transpose({turned[tap], 3 * turned.stride}, {&by_output[tap * stride], 3 * stride}, columns,
+              depth, true);
+  const ConstRows taps = adjoint ? by_output.rows(stride) : turned;  // [depth, tap] of columns
+  return {
+      tiling.points(), depth, columns, bf16, [&](Index point, Index first, Index width, Rows to) {
+        float factors[3];
+        tiling.with_transforms([&](auto winograd) {
+          for (int tap = 0; tap < 3; ++tap) factors[tap] = winograd.kernel_factor(point, tap);
+        });
+        const Vec left = splat(factors[0]), middle = splat(factors[1]), right = splat(factors[2]);
+        for (Index c = 0; c < width; c += kLanes) {
+          ConstRows from = taps.from(0, first + c);
+          for (Index d = 0; d < depth; ++d, from = from.from(3))
+            store(to[d] + c, left * load(from[0]) + middle * load(from[1]) + right * load(from[2]));
+        }
+      }};
 }
 
 class Convolution {
  public:
-  Convolution(Layer layer, bool bf16)
+  Convolution(Layer layer, Index length, bool bf16)
       : inputs_(layer.inputs),
         outputs_(layer.outputs),
+        tiling_(length, bf16 && Bf16Pairs::available()),
         bias_(Buffer::zeros(padded(outputs_))),
-        weights_(weights_at_points(layer, false, bf16)) {
+        weights_(weights_at_points(layer, tiling_, false, bf16)) {
     std::copy_n(layer.bias, outputs_, bias_.data());
   }
 
   // y[k, c] = finish(k, c, the convolution there), for a vector of channels at a time.
   template <class Finish>
   void apply(const Activations& x, const Activations& y, const Finish finish) const {
-    using namespace winograd;
-    x.clear_padding();
+    const Index blocks = ceil_div(tiling_.tiles, kTileBlock),
+                most = ceil_div(tiling_.tiles, blocks);
     // Each product overwrites the input of the one before, which keeps the whole block in L1.
-    const Index plane = kTileBlock * padded(std::max(inputs_, outputs_));
-    Scratch<> space((kPoints + 1) * plane);
+    const Index plane = most * padded(std::max(inputs_, outputs_)) + 16;
+    Scratch<> space((tiling_.points() + 1) * plane);
     const Points in{space.data() + plane, padded(inputs_), plane},
         out{space.data(), padded(outputs_), plane};
-    const Rows to = y.rows();
-    for (Index tile = 0; tile < x.tiles(); tile += kTileBlock) {
-      const Index tiles = std::min(kTileBlock, x.tiles() - tile), first = tile * kOutputs;
-      inputs_to_points(x.rows().from(first - 1), in, tiles);
-      for (Index p = 0; p < kPoints; ++p) weights_[p].apply(in.at(p), out.at(p), tiles);
-      points_to_outputs(out, bias_.data(), tiles, [=](Index row, Index c, Vec value) {
-        store(to[first + row] + c, finish(first + row, c, value));
-      });
-    }
+    const ConstRows from = x.padded_rows();
+    tiling_.with_transforms([&, to = y.rows()](auto winograd) {
+      for (Index tile = 0; tile < tiling_.tiles; tile += most) {
+        const Index tiles = std::min(most, tiling_.tiles - tile), first = tile * tiling_.width;
+        winograd.inputs_to_points(from.from(first), in, tiles);
+        for (Index p = 0; p < winograd.kPoints; ++p) weights_.apply(p, in.at(p), out.at(p), tiles);
+        winograd.points_to_outputs(out, bias_.data(), tiles, [=](Index row, Index c, Vec value) {
+          store(to[first + row] + c, finish(first + row, c, value));
+        });
+      }
+    });
   }
 
  private:
+  static constexpr Index kTileBlock = 12;  // tiles transformed at once
+
   Index inputs_, outputs_;
+  Tiling tiling_;
   Buffer bias_;
-  std::vector<PackedMatrix> weights_;
+  PackedMatrices weights_;
 };
 
 // A layer's backward pass. The parameters' gradients are summed over links at the Winograd
 // points, as [point, input, output] and then the bias.
 class ConvolutionBackward {
  public:
-  explicit ConvolutionBackward(Layer layer)
+  ConvolutionBackward(Layer layer, Index length)
       : inputs_(layer.inputs),
         outputs_(layer.outputs),
-        weights_(weights_at_points(layer, true, false)) {}
+        tiling_(length, false),
+        weights_(weights_at_points(layer, tiling_, true, false)) {}
 
-  Index sum_size() const { return winograd::kPoints * plane() + padded(outputs_); }
+  Index sum_size() const { return tiling_.points() * plane() + padded(outputs_); }
 
-  // Adds to `sum`, and sets dx[k, c] = finish(k, c, the input's gradient there).
+  // The links whose tiles make one block, so that each pass over the sum adds enough to it.
+  Index links_at_once() const { return std::max<Index>(1, kTileBlock / tiling_.tiles); }
+
+  // Adds to `sum`, and sets dx[link, k, c] = finish(link, k, c, the input's gradient there).
   template <class Finish>
-  void apply(const Activations& x, const Activations& dy, const Activations& dx, float* sum,
-             const Finish finish) const {
-    using namespace winograd;
-    x.clear_padding();
-    dy.clear_padding();
+  void apply(const Activations& x, const Activations& dy, const Activations& dx, Index links,
+             float* sum, const Finish finish) const {
     const Index in_width = padded(inputs_), out_width = padded(outputs_);
-    Scratch<> x_space(kPoints * kTileBlock * in_width), dy_space(kPoints * kTileBlock * out_width),
-        carried(2 * in_width);
-    const Points in{x_space.data(), in_width, kTileBlock * in_width},
-        out{dy_space.data(), out_width, kTileBlock * out_width};
-    const auto put = [to = dx.rows(), finish](Index k, Index c, Vec value) {
-      store(to[k] + c, finish(k, c, value));
-    };
-    std::fill_n(carried.data(), 2 * in_width, 0.f);
-    for (Index tile = 0; tile < x.tiles(); tile += kTileBlock) {
-      const Index tiles = std::min(kTileBlock, x.tiles() - tile), first = tile * kOutputs;
-      inputs_to_points(x.rows().from(first - 1), in, tiles);
-      gradients_to_points(dy.rows().from(first), out, sum + kPoints * plane(), tiles);
-      for (Index p = 0; p < kPoints; ++p) {
-        multiply(Left::transposed(in.at(p)), out.at(p), {sum + p * plane(), out_width}, inputs_,
-                 tiles, out_width, true);
-        weights_[p].apply(out.at(p), in.at(p), tiles);
+    const Index most = std::min(kTileBlock, tiling_.tiles), points = tiling_.points();
+    const Index in_plane = links * most * in_width + 16, out_plane = links * most * out_width + 16;
+    Scratch<> x_space(points * in_plane), dy_space(points * out_plane),
+        carried(2 * links * in_width);
+    const Points in{x_space.data(), in_width, in_plane}, out{dy_space.data(), out_width, out_plane};
+    std::fill_n(carried.data(), 2 * links * in_width, 0.f);
+    tiling_.with_transforms([&](auto winograd) {
+      for (Index tile = 0; tile < tiling_.tiles; tile += most) {
+        const Index tiles = std::min(most, tiling_.tiles - tile), first = tile * tiling_.width;
+        for (Index link = 0; link < links; ++link) {
+          winograd.inputs_to_points(x.padded_rows(link).from(first), in.from(link * tiles), tiles);
+          winograd.gradients_to_points(dy.padded_rows(link).from(first + 1), out.from(link * tiles),
+                                       sum + points * plane(), tiles);
+        }
+        for (Index p = 0; p < points; ++p) {
+          multiply(Left::transposed(in.at(p)), out.at(p), {sum + p * plane(), out_width}, inputs_,
+                   links * tiles, out_width, true);
+          weights_.apply(p, out.at(p), in.at(p), links * tiles);
+        }
+        for (Index link = 0; link < links; ++link) {
+          const Rows carry = carried.rows(in_width).from(2 * link);
+          const auto put = [=, to = dx.rows(link), own = finish(link)](Index row, Index c,
+                                                                       Vec value) {
+            store(to[first + row] + c, own(first + row, c, value));
+          };
+          winograd.points_to_gradients(in.from(link * tiles), carry, tiles, put);
+          for (Index c = 0; tile + tiles == tiling_.tiles && c < in_width; c += kLanes)
+            put(tiles * tiling_.width - 1, c, load(carry[0] + c));
+        }
       }
-      points_to_gradients(in, carried.rows(in_width), tiles,
-                          [=](Index row, Index c, Vec value) { put(first + row, c, value); });
-    }
-    for (Index c = 0; c < in_width; c += kLanes)
-      put(x.tiles() * kOutputs - 1, c, load(&carried[c]));
+    });
   }
 
   void write(const float* sum, LayerOf<float> to) const {
-    using namespace winograd;
-    const Index out_width = padded(outputs_);
+    const Index out_width = padded(outputs_), points = tiling_.points();
+    float factors[3][Tiling::kWide + 2];
+    tiling_.with_transforms([&](auto winograd) {
+      for (int tap = 0; tap < 3; ++tap)
+        for (int p = 0; p < points; ++p) factors[tap][p] = winograd.kernel_factor(p, tap);
+    });
     Scratch<> taps(3 * plane());  // [input, tap, output]
     for (Index i = 0; i < inputs_; ++i)
-      multiply(Left::transposed({kKernelToPoints[0], 3}), ConstRows{sum + i * out_width, plane()},
-               taps.rows(out_width).from(3 * i), 3, kPoints, out_width);
+      multiply(ConstRows{factors[0], Tiling::kWide + 2}, ConstRows{sum + i * out_width, plane()},
+               taps.rows(out_width).from(3 * i), 3, points, out_width);
     transpose(taps.rows(out_width), {to.weight, 3 * inputs_}, 3 * inputs_, outputs_);
-    std::copy_n(sum + kPoints * plane(), outputs_, to.bias);
+    std::copy_n(sum + points * plane(), outputs_, to.bias);
   }
 
  private:
+  static constexpr Index kTileBlock = 48;
+
   Index plane() const { return inputs_ * padded(outputs_); }
 
   Index inputs_, outputs_;
-  std::vector<PackedMatrix> weights_;
+  Tiling tiling_;
+  PackedMatrices weights_;
 };
 
 }  // namespace CHANNELKAN_NAMESPACE

@@ -26,23 +26,24 @@ class Engine {
         order_(model.order),
         dft_(width) {
     const Index branches = model.branches.size();
-    for (Index b = 0; b < branches; ++b) {
-      branches_.emplace_back(model.branches[b], model.bf16);
-      if (model.bias)
-        dense_.emplace_back(ConstRows{model.fusion + b * in_size(), branches * in_size()},
-                            in_size(), out_size(), model.bf16);
-    }
-    if (model.bias)
-      bias_ = Buffer::copy_of(model.bias, out_size());
-    else
+    for (const BranchWeights& branch : model.branches) branches_.emplace_back(branch, model.bf16);
+    if (!model.bias) {
       tap_weight_ = Buffer::copy_of(model.fusion, branches * 4 * horizon * steps);
+      return;
+    }
+    bias_ = Buffer::copy_of(model.bias, out_size());
+    const ConstRows weight{model.fusion, branches * in_size()};
+    dense_.emplace(branches, in_size(), out_size(), model.bf16,
+                   [&](Index branch, Index first, Index count, Rows to) {
+                     transpose(weight.from(first, branch * in_size()), to, count, in_size(), true);
+                   });
   }
 
   // The history of [users, antennas] links to future[users, antennas, horizon, width, 2].
   void predict(History history, float* future, Index users, Index antennas, int threads) const {
     if (!order_) users *= std::exchange(antennas, 1);  // only the forecast ties links together
     // The dense fusion reads all its weights for each group; otherwise a group should stay in L2.
-    const Index target = dense_.empty() ? 32768 / in_size() : 96;
+    const Index target = dense_ ? 96 : 32768 / in_size();
     const Index most = std::max<Index>(1, target / antennas);
     Index groups = ceil_div(users, most);
     if (groups > 1) groups = std::min(users, ceil_div(groups, threads) * threads);
@@ -83,8 +84,8 @@ class Engine {
       for (Index link = begin; link < end; ++link) finish(group, link, future + link * out_size());
     };
     // Threads take a branch each where that balances better, or halves the dense weights they read.
-    const bool by_branch = branches == 2 && threads % 2 == 0 &&
-                           (!dense_.empty() || (links < 4 * threads && links % threads));
+    const bool by_branch =
+        branches == 2 && threads % 2 == 0 && (dense_ || (links < 4 * threads && links % threads));
     if (!by_branch)
       return parallel_shares(links, threads, [&](Index begin, Index end) {
         for (Index branch = 0; branch < branches; ++branch) run_branch(group, branch, begin, end);
@@ -100,16 +101,15 @@ class Engine {
   void run_branch(const Group& group, Index branch, Index begin, Index end) const {
     const Rows shares = group.shares.from(branch * group.links);
     const Index stride = padded(in_size()) + kLanes;  // off a power of two, for the cache's sake
-    Scratch<> window(in_size()), features(dense_.empty() ? stride : (end - begin) * stride);
+    Scratch<> window(in_size()), features(dense_ ? (end - begin) * stride : stride);
     const TapFusion tap{dft_, tap_weight_.data(), 2 * steps, horizon, width};
     for (Index link = begin; link < end; ++link) {
       load_window(group, branch, link, window.data());
-      float* row = features.rows(stride)[dense_.empty() ? 0 : link - begin];
+      float* row = features.rows(stride)[dense_ ? link - begin : 0];
       branches_[branch].forward(window.data(), row);
-      if (dense_.empty()) tap.share(branch, row, shares[link]);
+      if (!dense_) tap.share(branch, row, shares[link]);
     }
-    if (!dense_.empty())
-      dense_[branch].apply(features.rows(stride), shares.from(begin), end - begin);
+    if (dense_) dense_->apply(branch, features.rows(stride), shares.from(begin), end - begin);
   }
 
   // The network's scaled input: the last T steps of the history and the forecast, in one domain.
@@ -155,7 +155,7 @@ class Engine {
   Index order_;
   Dft dft_;
   std::vector<Branch> branches_;
-  std::vector<PackedMatrix> dense_;
+  std::optional<PackedMatrices> dense_;
   Buffer bias_, tap_weight_;
 };
 

@@ -73,16 +73,15 @@ struct Bf16Pairs {
 
 // One register tile. A `Ragged` tile is one vector wide and touches only `columns` lanes.
 template <class Product, int Height, int Width, bool Ragged>
-void multiply_tile(Left a, Right b, ConstRows ahead, Rows c, Index depth, Index columns,
-                   bool accumulate) {
+INLINE void multiply_tile(Left a, Right b, ConstRows ahead, Rows c, Index depth, Index columns,
+                          bool accumulate) {
   const Index count = Ragged ? columns : kLanes;
   Vec sum[Height][Width] = {};
   // `c` is touched only at the end, by when it has arrived from wherever it was.
-  UNROLL for (int r = 0; r < Height; ++r) __builtin_prefetch(c[r], 1);
   _Pragma("GCC unroll 2") for (Index d = 0; d < depth; ++d) {
     const float* left = a.data + d * a.depth_stride;
     const float* right = b.data + d * b.depth_stride;
-    __builtin_prefetch(ahead[d], 0, 2);
+    __builtin_prefetch(ahead[d], 0, 3);
     Vec row[Width];
     UNROLL for (int v = 0; v < Width; ++v) {
       row[v] = load(right + v / 2 * b.panel_stride + v % 2 * kLanes, count);
@@ -94,57 +93,80 @@ void multiply_tile(Left a, Right b, ConstRows ahead, Rows c, Index depth, Index 
       }
     }
   }
-  UNROLL for (int r = 0; r < Height; ++r) {
-    UNROLL for (int v = 0; v < Width; ++v) {
-      float* to = c[r] + v * kLanes;
-      store(to, accumulate ? sum[r][v] + load(to, count) : sum[r][v], count);
+  if (accumulate) {
+    UNROLL for (int r = 0; r < Height; ++r) {
+      UNROLL for (int v = 0; v < Width; ++v) sum[r][v] += load(c[r] + v * kLanes, count);
     }
+  }
+  UNROLL for (int r = 0; r < Height; ++r) {
+    UNROLL for (int v = 0; v < Width; ++v) store(c[r] + v * kLanes, sum[r][v], count);
+  }
+}
+
+// How rows are cut into tiles: evenly, since a short tile can't hide the latency of a multiply-add.
+struct RowTiles {
+  explicit RowTiles(Index rows) {
+    const Index tiles = ceil_div(rows, kTileRows);
+    height = rows > 4 * kTileRows || tiles == 1 ? std::min(rows, kTileRows) : ceil_div(rows, tiles);
+    shorter = tiles * height - rows, tall = tiles - shorter;
+    pace = tiles == 1 ? kPanel : tiles < 4 ? kPanel / 2 : tiles < 8 ? kPanel / 4 : kPanel / 8;
+  }
+  Index height, tall, shorter, pace;
+};
+
+template <class Product, int Height, int Width, bool Ragged>
+[[gnu::noinline]] void multiply_strips(const Left& a, const Right& b, const Rows& c,
+                                       const RowTiles& rows, Index depth, Index columns,
+                                       bool accumulate) {
+  Right right = b;
+  for (Index column = 0; column < columns; column += Width * kLanes) {
+    // Each tile fetches its share of the next panel, which may lie in memory, as it goes.
+    ConstRows ahead{right.data + right.panel_stride, rows.pace};
+    Left left = a;
+    Rows out = c.from(0, column);
+    const auto run = [&]<int H>(Index tiles) __attribute__((always_inline)) {
+      for (; tiles; --tiles, left = left.from(H, 0), out = out.from(H), ahead = ahead.from(depth))
+        multiply_tile<Product, H, Width, Ragged>(left, right, ahead, out, depth, columns,
+                                                 accumulate);
+    };
+    run.template operator()<Height>(rows.tall);
+    if constexpr (Height > 3) run.template operator()<Height - 1>(rows.shorter);
+    right.data += Width / 2 * right.panel_stride;
   }
 }
 
 template <class Product, int Width, bool Ragged = false>
-INLINE void multiply_strip(Left a, Right b, Rows c, Index rows, Index depth, Index columns,
-                           bool accumulate) {
-  // The rows are split evenly, since a short tile can't hide the latency of a multiply-add.
-  const Index tiles = ceil_div(rows, kTileRows), pace = ceil_div(kPanel, tiles);
-  for (Index tile = 0, row = 0; tile < tiles; ++tile) {
-    const Index height = rows / tiles + (tile < rows % tiles);
-    // Each tile fetches its share of the next panel, which may lie in memory, as it goes.
-    const ConstRows ahead{b.data + b.panel_stride + tile * depth * pace, pace};
-    [&]<int... H>(std::integer_sequence<int, H...>) {
-      ((height == H + 1 ? multiply_tile<Product, H + 1, Width, Ragged>(
-                              a.from(row, 0), b, ahead, c.from(row), depth, columns, accumulate)
-                        : void()),
-       ...);
-    }(std::make_integer_sequence<int, kTileRows>{});
-    row += height;
-  }
+INLINE void multiply_columns(const Left& a, const Right& b, const Rows& c, const RowTiles& rows,
+                             Index depth, Index columns, bool accumulate) {
+  [&]<int... H>(std::integer_sequence<int, H...>) __attribute__((always_inline)) {
+    ((rows.height == H + 1 ? multiply_strips<Product, H + 1, Width, Ragged>(a, b, c, rows, depth,
+                                                                            columns, accumulate)
+                           : void()),
+     ...);
+  }(std::make_integer_sequence<int, kTileRows>{});
 }
 
 // c[rows, columns] = a[rows, depth] * b[depth, columns], or c plus that.
 template <class Product = Fp32>
-void multiply(Left a, Right b, Rows c, Index rows, Index depth, Index columns,
+void multiply(const Left& a, const Right& b, const Rows& c, Index rows, Index depth, Index columns,
               bool accumulate = false) {
-  Index done = 0;
-  if (rows == 1)  // several panels at once, so that enough loads are in flight
-    for (; done + 4 * kPanel <= columns; done += 4 * kPanel)
-      multiply_tile<Product, 1, 8, false>(a, b.from(0, done), {b.data, 0}, c.from(0, done), depth,
-                                          0, accumulate);
+  const RowTiles tiles(rows);
+  // A lone row takes several panels at once, so that enough loads are in flight.
+  const Index done = rows == 1 ? columns & -(4 * kPanel) : 0;
+  if (done) multiply_strips<Product, 1, 8, false>(a, b, c, tiles, depth, done, accumulate);
+  const Index panels = columns & -kPanel, vectors = columns & -kLanes;
   for (Index d = 0; d < depth; d += kDepthBlock, accumulate = true) {
     const Index block = std::min(kDepthBlock, depth - d);
-    for (Index column = done; column < columns;) {
-      const Index rest = columns - column;
-      const Left left = a.from(0, d);
-      const Right right = b.from(d, column);
-      const Rows out = c.from(0, column);
-      if (rest >= kPanel)
-        multiply_strip<Product, 2>(left, right, out, rows, block, rest, accumulate);
-      else if (rest >= kLanes)
-        multiply_strip<Product, 1>(left, right, out, rows, block, rest, accumulate);
-      else
-        multiply_strip<Product, 1, true>(left, right, out, rows, block, rest, accumulate);
-      column += rest >= kPanel ? kPanel : kLanes;
-    }
+    const Left left = a.from(0, d);
+    if (panels > done)
+      multiply_columns<Product, 2>(left, b.from(d, done), c.from(0, done), tiles, block,
+                                   panels - done, accumulate);
+    if (vectors > panels)
+      multiply_columns<Product, 1>(left, b.from(d, panels), c.from(0, panels), tiles, block, kLanes,
+                                   accumulate);
+    if (columns > vectors)
+      multiply_columns<Product, 1, true>(left, b.from(d, vectors), c.from(0, vectors), tiles, block,
+                                         columns - vectors, accumulate);
   }
 }
 
@@ -175,33 +197,36 @@ void multiply_large(ConstRows a, ConstRows b, Rows c, Index rows, Index depth, I
   }
 }
 
-// A right operand that is used many times, stored panel by panel in fp32 or bf16.
-class PackedMatrix {
+// Right operands of one shape that are used many times, stored panel by panel in fp32 or bf16.
+class PackedMatrices {
  public:
-  // `transposed` is [columns, depth], as torch stores the weights of a layer.
-  PackedMatrix(ConstRows transposed, Index depth, Index columns, bool bf16 = false)
-      : depth_(depth), columns_(columns), bf16_(bf16 && Bf16Pairs::available()) {
-    const Index panels = ceil_div(columns, kPanel);
-    data_ = Buffer(panels * words() * kPanel);
+  // fill(matrix, first, width, to) writes `width` of a matrix's columns, in whole vectors.
+  template <class Fill>
+  PackedMatrices(Index count, Index depth, Index columns, bool bf16, const Fill& fill)
+      : depth_(depth),
+        columns_(columns),
+        bf16_(bf16 && Bf16Pairs::available()),
+        data_(count * size()) {
     Scratch<> wide(bf16_ ? depth * kPanel : 0);
-    for (Index p = 0; p < panels; ++p) {
-      const Rows panel{data_.data() + p * words() * kPanel, kPanel};
-      const Rows fp32 = bf16_ ? wide.rows(kPanel) : panel;
-      const Index width = std::min(kPanel, columns - p * kPanel);
-      transpose(transposed.from(p * kPanel), fp32, width, depth, true);
-      if (!bf16_) continue;
-      for (Index d = 0; d < depth; d += 2) {
-        for (Index c = 0; c < width; c += kLanes) {
-          const Vec odd = d + 1 < depth ? load(fp32[d + 1] + c) : Vec{};
-          store(panel[d / 2] + c, Bf16Pairs::pack(load(fp32[d] + c), odd));
+    Rows panel{data_.data(), kPanel};
+    for (Index matrix = 0; matrix < count; ++matrix) {
+      for (Index first = 0; first < columns; first += kPanel, panel = panel.from(words())) {
+        const Rows fp32 = bf16_ ? wide.rows(kPanel) : panel;
+        const Index width = std::min(kPanel, columns - first);
+        fill(matrix, first, width, fp32);
+        for (Index d = 0; bf16_ && d < depth; d += 2) {
+          for (Index c = 0; c < width; c += kLanes) {
+            const Vec odd = d + 1 < depth ? load(fp32[d + 1] + c) : Vec{};
+            store(panel[d / 2] + c, Bf16Pairs::pack(load(fp32[d] + c), odd));
+          }
         }
       }
     }
   }
 
-  // out = in * this. The rows of `out` are written in whole vectors.
-  void apply(ConstRows in, Rows out, Index rows) const {
-    const Right weights = Right::packed(data_.data(), words());
+  // out = in * a matrix. The rows of `out` are written in whole vectors.
+  void apply(Index matrix, ConstRows in, Rows out, Index rows) const {
+    const Right weights = Right::packed(data_.data() + matrix * size(), words());
     if (!bf16_) return multiply(in, weights, out, rows, depth_, padded(columns_));
     if constexpr (Bf16Pairs::kBuilt) {
       Scratch<> narrowed(rows * padded(words()));
@@ -218,6 +243,7 @@ class PackedMatrix {
 
  private:
   Index words() const { return bf16_ ? ceil_div(depth_, 2) : depth_; }
+  Index size() const { return ceil_div(columns_, kPanel) * kPanel * words(); }
 
   Index depth_, columns_;
   bool bf16_;
