@@ -13,7 +13,6 @@ import torch
 from channelkan_fast.kernels import cpu
 
 from channelkan_fast import Config, InputError
-from channelkan_fast.cli.options import device_option
 from channelkan_fast.inference.predictor import PRECISIONS
 
 from . import peers, report, suites, timing
@@ -34,7 +33,7 @@ AVX2_LIMITS = {
 )
 @click.argument("suite", type=click.Choice([*suites.SUITES, "all"]), nargs=-1)
 @click.option("--only", default="", help="Run the rows whose name contains this.")
-@device_option
+@click.option("--device", default="cpu", help="cpu, cuda or cuda:N.")
 @click.option("--precision", type=click.Choice(PRECISIONS), default="fp32", help="Of inference.")
 @click.option("--threads", type=click.IntRange(1), help="For every contender.")
 @click.option("--avx2", is_flag=True, help="Hold an AVX-512 machine to AVX2.")

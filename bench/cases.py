@@ -206,7 +206,7 @@ def training(
         return lambda history: torch.view_as_real(model(history))
 
     def on_pairs(model: ck.ChannelKAN, compile_it: bool = False) -> Callable[[Tensor], Tensor]:
-        module = portable.PortableChannelKAN(model, frozen=False)
+        module = portable.PortableChannelKAN(model)
         function = peers.compiled(module, device) if compile_it else module
         return lambda history: function(torch.view_as_real(history))
 

@@ -24,7 +24,7 @@ def _links_near_kinks(model: ChannelKAN, user: Tensor) -> Tensor:
         for conv in getattr(twin, domain).convs[:-1]:
             conv.register_forward_hook(note)
     with torch.no_grad():
-        twin(user.to(torch.complex128))
+        ChannelKAN.forward(twin, user.to(torch.complex128))  # the oracle would call no hook
     return near
 
 

@@ -1,1 +1,5 @@
 """The fused kernels: `cpu` in C++ and `gpu` in Triton. Both offer the same launchers."""
+
+
+class BackendError(RuntimeError):
+    """A back end or device that was asked for can't run here. The message says why."""

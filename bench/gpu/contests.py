@@ -51,7 +51,7 @@ def graphed_training(config: Config, users: int, antennas: int, setting: Setting
 
     def enter(name: str, backend: str) -> None:
         model = random_model(config, backend).to(setting.device)
-        portable = None if name == OURS else PortableChannelKAN(model, frozen=False)
+        portable = None if name == OURS else PortableChannelKAN(model)
         optimiser = torch.optim.Adam(model.parameters(), 1e-5, fused=True, capturable=True)
 
         def predict(pairs: Tensor) -> Tensor:

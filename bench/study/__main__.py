@@ -5,7 +5,6 @@ from pathlib import Path
 
 import click
 
-from channelkan_fast.cli.options import device_option
 from channelkan_fast.core.errors import BackendError, InputError
 
 from .experiments import run_experiments
@@ -21,7 +20,7 @@ from .runs import Study
     default="cpu",
     help="cpu fits 2 cores; full needs a GPU.",
 )
-@device_option
+@click.option("--device", default="cpu", help="cpu, cuda or cuda:N.")
 @click.option(
     "--work", type=Path, show_default="build/study-BUDGET", help="The folder for 2.5 GB of data."
 )

@@ -1,19 +1,20 @@
 """The experiments behind the paper's Figures 2 to 4 and Tables I and II."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 import torch
 
 from channelkan_fast.catalog import UNTRAINED
-from channelkan_fast.cli.demo import median_ms
 from channelkan_fast.data.noise import seeded_generator, white_noise
 from channelkan_fast.reference import normalise
 from channelkan_fast.training import Recipe
 
-from ..timing import machine
+from ..timing import machine, race
 from . import plan
 from .runs import Record, Study
 
@@ -86,7 +87,13 @@ def _trace(study: Study, runs: dict[str, str], speed: int, snr: int) -> Record:
 def _latency(study: Study, runs: dict[str, str]) -> Record:
     """The median ms for one user, from host memory to host memory, and the machine."""
     one_user = torch.from_numpy(study.test.read(0, 1)[0])
+
+    def on_one_user(run: str) -> Callable[[int], Any]:
+        predict = study.forecaster(run)
+        return lambda _: predict(one_user)
+
+    timings = race({name: on_one_user(run) for name, run in runs.items()}, 0.2, study.device)
     return {
-        "ms": {name: median_ms(study.forecaster(run), one_user) for name, run in runs.items()},
+        "ms": {name: timing.p50_ms for name, timing in timings.items()},
         "machine": machine(study.device) | {"sionna-no-rt": version("sionna-no-rt")},
     }

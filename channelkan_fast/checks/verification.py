@@ -1,6 +1,5 @@
 """Comparing a fast result with the float64 reference."""
 
-import copy
 from collections.abc import Sequence
 
 import torch
@@ -103,10 +102,16 @@ def random_model(config: Config, backend: str = "auto", seed: int = 0) -> Channe
     return model
 
 
+class _Oracle(ChannelKAN):
+    def forward(self, history: Tensor) -> Tensor:
+        return reference.predict(history, dict(self.named_parameters()), self.config)
+
+
 def float64_twin(model: ChannelKAN) -> ChannelKAN:
-    """A copy of `model` that runs the reference in float64 on the CPU."""
-    twin = copy.deepcopy(model).to("cpu", torch.float64)
-    twin.backend = "reference"
+    """`reference.predict` as a module, on a float64 copy of `model`'s weights on the CPU."""
+    twin = _Oracle(model.config, "reference", device="meta")
+    weights = {n: w.to("cpu", torch.float64, copy=True) for n, w in model.state_dict().items()}
+    twin.load_state_dict(weights, assign=True)
     return twin
 
 

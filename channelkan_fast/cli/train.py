@@ -39,9 +39,7 @@ from .options import DATA_HELP, backend_option, device_option, file_options
 @click.option("--rate", type=float, show_default="3e-3; 1e-3 with --init", help="The peak rate.")
 @click.option("--snr", default="5:30", help="The noise on the history: LOW:HIGH dB, or inf.")
 @click.option("--loss", default="nmse", help="nmse, or db to weigh easy and hard users alike.")
-@click.option(
-    "--optimiser", show_default="soap for array and doppler, else adam", help="adam or soap."
-)
+@click.option("--optimiser", default="soap", help="soap or adam.")
 @click.option("--validation", default=0.1, help="The share of the users held out.")
 @click.option("--seed", default=0, help="Decides the first weights, split, batches and noise.")
 @click.option("--resume/--restart", default=True, help="Go on with an interrupted run to --out.")
@@ -62,7 +60,7 @@ def train(
     rate: float | None,
     snr: str,
     loss: str,
-    optimiser: str | None,
+    optimiser: str,
     validation: float,
     seed: int,
     resume: bool,

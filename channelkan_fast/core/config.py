@@ -1,7 +1,7 @@
 """What every family's config tells, and ChannelKAN's: sizes, presets and ablation switches."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from itertools import pairwise
 from typing import Any, ClassVar, Literal, NoReturn, Protocol
@@ -164,6 +164,19 @@ class Config:
         """The input and output channels of each convolution in a branch."""
         ends = 2 if self.cnn_per_step else 2 * self.history
         return list(pairwise((ends, *self.channels, ends))) if self.cnn_kan else []
+
+    def branches(self, weights: Mapping[str, Any]) -> list[tuple[Any, Any, Any, Any]]:
+        """Each branch's mix, convolution weights, biases and coeffs, from a checkpoint's names."""
+        layers = range(len(self.conv_widths))
+        return [
+            (
+                weights.get(f"{domain}.mix"),
+                [weights[f"{domain}.convs.{layer}.weight"] for layer in layers],
+                [weights[f"{domain}.convs.{layer}.bias"] for layer in layers],
+                weights.get(f"{domain}.coeffs"),
+            )
+            for domain in self.domains
+        ]
 
     @property
     def fusion_shape(self) -> tuple[int, ...]:

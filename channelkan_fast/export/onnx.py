@@ -1,5 +1,6 @@
 """Writing a model as ONNX."""
 
+import copy
 import logging
 import os
 import warnings
@@ -31,10 +32,17 @@ def import_onnxruntime() -> Any:
 
 def serialise(module: nn.Module, examples: Sequence[Tensor], **options: Any) -> bytes:
     """`torch.onnx.export` with those options, quietly, and without this machine's paths."""
+    from onnxscript import optimizer
+
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it reports on unrelated packages
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        program = torch.onnx.export(module.cpu().eval(), tuple(examples), verbose=False, **options)
+        program = torch.onnx.export(
+            module.cpu().eval(), tuple(examples), verbose=False, optimize=False, **options
+        )
     assert program is not None
+    # The exporter's whole optimiser would take ten seconds, for rewrites that runtimes make anyway.
+    optimizer.fold_constants(program.model)
+    optimizer.remove_unused_nodes(program.model)
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces
     return program.model_proto.SerializeToString()
@@ -52,7 +60,7 @@ def to_onnx(model: ChannelKAN, fixed: tuple[int, int] | None = None) -> bytes:
 
     The first two sizes are dynamic, unless `fixed` gives them.
     """
-    return _graph(PortableChannelKAN(model), model.config, fixed)
+    return _graph(PortableChannelKAN(copy.deepcopy(model).float()), model.config, fixed)
 
 
 def _write_checked(

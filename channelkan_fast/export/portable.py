@@ -1,21 +1,21 @@
-"""ChannelKAN in real arithmetic and common operators: the form that ONNX and compilers run best.
+"""The steps of ChannelKAN that ONNX lacks, in real arithmetic, which compilers run best too.
 
 DFTs are matrix products, ranks come from comparisons, and the forecast's solves are unrolled.
-Complex numbers are a last axis of 2. Inside, a link is `[T, 2K]`: each step's real parts, then its
-imaginary ones. That is also `[2T, K]` with no copy, so the weights are reordered to match.
+Complex numbers come and go as a last axis of 2. Inside, complex `[..., K]` is `[..., 2K]`: the real
+parts, then the imaginary ones. The rest of the model is the reference's own.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..core.config import Config, forecast_order
 from ..core.errors import InputError
-from ..models.channelkan import Branch, ChannelKAN
+from ..models.channelkan import ChannelKAN
 from ..ops.backends import without_autocast
-from ..reference.channelkan import LINK_HEADROOM, RIDGE_PER_ANTENNA
+from ..reference.channelkan import LINK_HEADROOM, RIDGE_PER_ANTENNA, Form, network
 from ..reference.real_spectral import SpectralTopk
 
 
@@ -63,22 +63,33 @@ def chebyshev_kan(x: Tensor, coeffs: Tensor) -> Tensor:
     return lower[0] - previous + t * current
 
 
+def _dense(features: Sequence[Tensor], weight: Tensor, bias: Tensor) -> Tensor:
+    """A product for each branch, so that the features aren't copied."""
+    shares = zip(features, weight.chunk(len(features), dim=1), strict=True)
+    return sum((nn.functional.linear(rows.flatten(1), share) for rows, share in shares), bias)
+
+
 def _inverse_or_zero(scale: Tensor) -> Tensor:
     return torch.where(scale == 0, 0.0, 1 / scale)
+
+
+def _corners(matrix: Tensor) -> list[Tensor]:
+    """The pivot, the rest of its row, the rest of its column, and all else."""
+    rows = matrix.split([1, matrix.shape[2] - 1], dim=2)
+    return [part for row in rows for part in row.split([1, matrix.shape[3] - 1], dim=3)]
 
 
 def _solve(re: Tensor, im: Tensor) -> tuple[Tensor, Tensor]:
     """Positive definite systems `[U, P, n, n + 1, K]`, right side last, to `[U, P, n, K]`."""
     for _ in range(re.shape[2]):  # Gauss-Jordan: each pivot's row moves to the end, its column goes
+        pivot_re, top_re, left_re, rest_re = _corners(re)
+        pivot_im, top_im, left_im, rest_im = _corners(im)
         # Rounding gives a pivot an imaginary part. Ignoring it would amplify it at every step.
-        pivot_re, pivot_im = re[:, :, :1, :1], im[:, :, :1, :1]
         power = pivot_re * pivot_re + pivot_im * pivot_im
         gain_re, gain_im = pivot_re / power, pivot_im / power
-        top_re, top_im = re[:, :, :1, 1:], im[:, :, :1, 1:]
         row_re, row_im = top_re * gain_re + top_im * gain_im, top_im * gain_re - top_re * gain_im
-        left_re, left_im = re[:, :, 1:, :1], im[:, :, 1:, :1]
-        re = torch.cat([re[:, :, 1:, 1:] - left_re * row_re + left_im * row_im, row_re], dim=2)
-        im = torch.cat([im[:, :, 1:, 1:] - left_re * row_im - left_im * row_re, row_im], dim=2)
+        re = torch.cat([rest_re - left_re * row_re + left_im * row_im, row_re], dim=2)
+        im = torch.cat([rest_im - left_re * row_im - left_im * row_re, row_im], dim=2)
     return re.squeeze(3), im.squeeze(3)
 
 
@@ -94,14 +105,15 @@ def _forecast_taps(taps: Tensor, horizon: int) -> Tensor:
     r_im = products[:, :steps, steps:] - products[:, steps:, :steps]
 
     def normal_equations(r: Tensor) -> Tensor:
-        systems, size = [], order + 1
-        for ahead in range(horizon):
-            blocks = [
-                r[:, b : b + order, b : b + size + ahead] for b in range(steps - order - ahead)
-            ]
-            summed = sum(blocks[1:], blocks[0])
-            systems.append(torch.cat([summed[:, :, :order], summed[:, :, -1:]], dim=2))
-        return torch.stack(systems, dim=1)  # [U, P, order, order + 1, K]
+        """`[U, P, order, order + 1, K]`. A step has the windows of the next, and one more."""
+        systems: list[Tensor] = []
+        summed = r
+        for start in range(steps - order):
+            window = r[:, start : start + order, start : start + order + horizon]
+            summed = summed[:, :, : window.shape[2]] + window if start else window
+            if start >= steps - order - horizon:
+                systems.insert(0, torch.cat([summed[:, :, :order], summed[:, :, -1:]], dim=2))
+        return torch.stack(systems, dim=1)
 
     ridge = torch.eye(order, order + 1, device=taps.device).unsqueeze(-1) * RIDGE_PER_ANTENNA
     re = normal_equations(r_re + r_re.flip(1, 2)) + antennas * ridge
@@ -111,9 +123,12 @@ def _forecast_taps(taps: Tensor, horizon: int) -> Tensor:
     return (recent @ predictors).unflatten(-1, (2, horizon)).permute(0, 2, 4, 3, 1).flatten(-2)
 
 
-def _by_step(weight: Tensor, dim: int, inner: int = 1) -> Tensor:
-    """Reorders an axis from (part, step, inner) to (step, part, inner)."""
-    return weight.unflatten(dim, (2, -1, inner)).transpose(dim, dim + 1).flatten(dim, dim + 2)
+def _to_rows(channel: Tensor) -> Tensor:
+    return channel.unflatten(-1, (2, -1)).transpose(1, 2).flatten(1, 2)
+
+
+def _from_rows(rows: Tensor) -> Tensor:
+    return rows.unflatten(1, (2, -1)).transpose(1, 2).flatten(2)
 
 
 def _from_pairs(pairs: Tensor) -> Tensor:
@@ -139,71 +154,16 @@ class PortableForecast(nn.Module):
             return _to_pairs(self.to_frequency(taps))
 
 
-class PortableChannelKAN(nn.Module):
-    """Maps real `[users, A, T, K, 2]` to `[users, A, P, K, 2]` as `model` maps complex arrays.
+class PortableChannelKAN(PortableForecast):
+    """Maps real `[users, A, T, K, 2]` to `[users, A, P, K, 2]`, with `model`'s own weights."""
 
-    A frozen one holds a rearranged copy of the weights. Otherwise it rearranges `model`'s at each
-    call, so that it can train them.
-    """
-
-    def __init__(self, model: ChannelKAN, frozen: bool = True) -> None:
-        super().__init__()
+    def __init__(self, model: ChannelKAN) -> None:
+        super().__init__(model.config)
         if model.stock_weights().keys() != model.state_dict().keys():
             raise InputError("the portable form takes no pruned or parametrised weights")
-        self.config: Config = model.config
-        self.to_delay = MatrixDft(self.config.subcarriers, inverse=True)
-        self.to_frequency = MatrixDft(self.config.subcarriers, inverse=False)
         self.spectral = SpectralTopk(self.config.history, self.config.keep)
         self.to(model.fusion.weight.device)
-        self.model = None if frozen else model
-        self.frozen = nn.Module()
-        for name, weight in self._arrange(model).items() if frozen else ():
-            self.frozen.register_buffer(name, weight.detach().float().contiguous().clone())
-
-    def _arrange(self, model: ChannelKAN) -> dict[str, Tensor]:
-        config, fusion = self.config, model.fusion
-        arranged: dict[str, Tensor] = {}
-        for index, domain in enumerate(config.domains):
-            own = self._arrange_branch(getattr(model, domain))
-            if fusion.bias is None:
-                own["fusion"] = _by_step(_by_step(fusion.weight[index], 0), 1)
-            else:
-                share = fusion.weight.chunk(len(config.domains), dim=1)[index]
-                own["fusion"] = share if self.model else _by_step(share, 1, config.subcarriers)
-            arranged |= {f"{domain}_{name}": weight for name, weight in own.items()}
-        if fusion.bias is not None:
-            arranged["bias"] = fusion.bias
-        return arranged
-
-    def _arrange_branch(self, branch: Branch) -> dict[str, Tensor]:
-        arranged = {}
-        if branch.mix is not None:
-            arranged["mix"] = self.spectral.fold(branch.mix)
-        for layer, (weight, bias) in enumerate(branch.layers()):
-            if layer == 0:
-                weight = _by_step(weight, 1)
-            if layer == len(branch.convs) - 1:
-                weight, bias = _by_step(weight, 0), _by_step(bias, 0)
-            arranged |= {f"weight{layer}": weight, f"bias{layer}": bias}
-        if branch.coeffs is not None:
-            arranged["coeffs"] = _by_step(branch.coeffs, 1)
-        return arranged
-
-    def _branch(self, x: Tensor, weights: dict[str, Tensor], domain: str) -> Tensor:
-        config = self.config
-        if config.multi_scale:
-            with without_autocast(x):
-                x = self.spectral(x, weights[f"{domain}_mix"])
-        rows = x.reshape(-1, 2 * config.history, config.subcarriers)
-        if config.cnn_kan:
-            hidden = rows.view(-1, config.conv_widths[0][0], config.subcarriers)
-            for i in range(len(config.conv_widths)):
-                weight, bias = weights[f"{domain}_weight{i}"], weights[f"{domain}_bias{i}"]
-                hidden = F.conv1d(hidden.relu() if i else hidden, weight, bias, padding=1)
-            rows = rows + hidden.reshape(rows.shape)
-        if f"{domain}_coeffs" in weights:
-            rows = chebyshev_kan(rows, weights[f"{domain}_coeffs"])
-        return rows
+        self.model = model
 
     def forward(self, history: Tensor) -> Tensor:
         return self.network(*self.windows(history))
@@ -225,26 +185,17 @@ class PortableChannelKAN(nn.Module):
             return frequency, torch.cat([delay[:, :, horizon:], taps], dim=2), forecast
 
     def network(self, frequency: Tensor, delay: Tensor, forecast: Tensor | None = None) -> Tensor:
-        config = self.config
-        weights = self._arrange(self.model) if self.model else dict(self.frozen.named_buffers())
-        domains = frequency.flatten(0, 1), delay.flatten(0, 1)
+        links = frequency.flatten(0, 1), delay.flatten(0, 1)
         with without_autocast(frequency):
-            scale = LINK_HEADROOM * (2 * (domains[0] ** 2).mean((1, 2), keepdim=True)).sqrt()
-        shares = []
-        for name, domain in zip(config.domains, domains, strict=False):
-            features = self._branch(domain * _inverse_or_zero(scale), weights, name)
-            if config.fusion == "dense":
-                if self.model:  # in training, moving the features costs less than the weight
-                    features = features.unflatten(1, (-1, 2)).transpose(1, 2)
-                shares.append(F.linear(features.flatten(1), weights[f"{name}_fusion"]))
-                continue
-            share = (weights[f"{name}_fusion"] @ features).view(
-                -1, config.horizon, 2 * config.subcarriers
-            )
-            shares.append(self.to_frequency(share) if name == "delay" else share)
-        future = sum(shares[1:], shares[0])
-        if config.fusion == "dense":
-            future = (future + weights["bias"]).view(-1, 2, config.horizon, config.subcarriers)
-            future = future.transpose(1, 2).flatten(2)
-        future = (future * scale).unflatten(0, (-1, frequency.shape[1]))
+            scale = LINK_HEADROOM * (2 * (links[0] ** 2).mean((1, 2), keepdim=True)).sqrt()
+        gain = _inverse_or_zero(scale)
+        domains = [_to_rows(domain) * gain for domain in links]
+        form = Form(_from_rows, self.to_frequency, self._spectral_topk, chebyshev_kan, _dense)
+        future = network(domains, dict(self.model.named_parameters()), self.config, form) * scale
+        future = future.unflatten(0, (-1, frequency.shape[1]))
         return _to_pairs(future if forecast is None else future + forecast)
+
+    def _spectral_topk(self, x: Tensor, mix: Tensor, keep: Sequence[int]) -> Tensor:
+        with without_autocast(x):
+            # OpenVINO sums the ranks four times as slowly with one more axis.
+            return self.spectral(x.flatten(0, 1), self.spectral.fold(mix)).view(x.shape)

@@ -34,14 +34,15 @@ def _contiguous(value: Any) -> Any:
 def _is_observed(flat: list[Any]) -> bool:
     """Whether a tracer or a tensor subclass needs to see the call."""
     return bool(
+        # Private. The public way, through the dispatcher, triples the time of a small call.
         torch._C._len_torch_dispatch_stack()
-        or torch._C._get_tracing_state()
+        or torch.jit.is_tracing()
         or not _PLAIN_TYPES.issuperset(map(type, flat))
     )
 
 
 def _needs_gradient(flat: list[Any]) -> bool:
-    return torch.is_grad_enabled() and torch._C._any_requires_grad(*flat)
+    return torch.is_grad_enabled() and any(getattr(v, "requires_grad", False) for v in flat)
 
 
 def register(

@@ -1,21 +1,45 @@
-"""Each step of ChannelKAN in plain torch: the oracle for every kernel.
+"""ChannelKAN in plain torch: `predict`, then each of its steps. The oracle for every back end.
 
 Equation numbers are the paper's. T is the history, P the horizon, K the subcarriers and A the
 antenna ports. A link is one complex `[T, K]` slice; as real rows it is `[2T, K]`, real part first.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..core.config import forecast_order
+from ..core.config import Config, forecast_order
 
-LINK_HEADROOM = (
-    4  # links are divided by this many times their RMS, to keep tanh near its linear part
-)
+Weights = Mapping[str, Tensor]
+
+LINK_HEADROOM = 4  # links are divided by this many times their RMS, to keep tanh nearly linear
 RIDGE_PER_ANTENNA = 1 / 32
+
+
+def predict(history: Tensor, weights: Weights, config: Config) -> Tensor:
+    """Complex `[..., A, P, K]` from `[..., A, T, K]`. The weights have a checkpoint's names."""
+    if config.prior:  # not in the paper: the network reads a linear forecast, and corrects it
+        forecast = ar_forecast(history, config.horizon)
+        history = torch.cat([history[..., config.horizon :, :], forecast], dim=-2)
+    *domains, scale = dual_domain(history.flatten(0, -3))  # eq. 9-12
+    future = (network(domains, weights, config, PLAIN) * scale).unflatten(0, history.shape[:-2])
+    return forecast + future if config.prior else future
+
+
+def network(domains: Sequence[Tensor], weights: Weights, config: Config, form: "Form") -> Tensor:
+    """Eq. 13-28: from the frequency and delay rows `[N, 2T, K]` to complex `[N, P, K]`."""
+    features = [
+        branch(rows, mix, config.keep, convs, biases, coeffs, config.cnn_per_step, form)
+        for rows, (mix, convs, biases, coeffs) in zip(
+            domains, config.branches(weights), strict=False
+        )
+    ]
+    if config.fusion == "tap":
+        return tap_fusion(features, weights["fusion.weight"], form)
+    return dense_fusion(features, weights["fusion.weight"], weights["fusion.bias"], form)
 
 
 def to_rows(channel: Tensor) -> Tensor:
@@ -102,6 +126,23 @@ def chebyshev_linear(x: Tensor, coeffs: Tensor) -> Tensor:
     return torch.einsum("...im,iom->...o", basis, coeffs)
 
 
+def dense(features: Sequence[Tensor], weight: Tensor, bias: Tensor) -> Tensor:
+    return F.linear(torch.cat(list(features), dim=1).flatten(1), weight, bias)
+
+
+class Form(NamedTuple):
+    """The steps that `export` replaces with equal ones, which ONNX has, or runs faster."""
+
+    from_rows: Callable[[Tensor], Tensor]
+    dft: Callable[[Tensor], Tensor]
+    spectral_topk: Callable[[Tensor, Tensor, Sequence[int]], Tensor]
+    chebyshev_kan: Callable[[Tensor, Tensor], Tensor]
+    dense: Callable[[Sequence[Tensor], Tensor, Tensor], Tensor]
+
+
+PLAIN = Form(from_rows, dft, spectral_topk, chebyshev_kan, dense)
+
+
 def branch(
     x: Tensor,
     mix: Tensor | None,
@@ -109,25 +150,38 @@ def branch(
     weights: Sequence[Tensor],
     biases: Sequence[Tensor],
     coeffs: Tensor | None,
+    cnn_per_step: bool = False,
+    form: Form = PLAIN,
 ) -> Tensor:
-    """Eq. 13-25 on rows `[N, 2T, K]`. A `mix` or `coeffs` of None leaves that step out."""
+    """Eq. 13-25 on rows `[N, 2T, K]`. A step that is given no weights is left out."""
     if mix is not None:
-        x = spectral_topk(x.unflatten(1, (2, -1)), mix, keep).flatten(1, 2)
-    x = cnn(x, weights, biases)
-    return x if coeffs is None else chebyshev_kan(x, coeffs)
+        x = form.spectral_topk(x.unflatten(1, (2, -1)), mix, keep).flatten(1, 2)
+    if weights and cnn_per_step:
+        steps = x.unflatten(1, (2, -1)).transpose(1, 2)
+        x = (
+            cnn(steps.flatten(0, 1), weights, biases)
+            .view(steps.shape)
+            .transpose(1, 2)
+            .flatten(1, 2)
+        )
+    elif weights:
+        x = cnn(x, weights, biases)
+    return x if coeffs is None else form.chebyshev_kan(x, coeffs)
 
 
-def dense_fusion(features: Sequence[Tensor], weight: Tensor, bias: Tensor) -> Tensor:
+def dense_fusion(
+    features: Sequence[Tensor], weight: Tensor, bias: Tensor, form: Form = PLAIN
+) -> Tensor:
     """Eq. 26-28: one linear layer from the branches' `[N, 2T, K]` to complex `[N, P, K]`."""
-    flat = F.linear(torch.cat(list(features), dim=1).flatten(1), weight, bias)
-    return from_rows(flat.unflatten(1, (-1, features[0].shape[-1])))
+    flat = form.dense(features, weight, bias)
+    return form.from_rows(flat.unflatten(1, (-1, features[0].shape[-1])))
 
 
-def tap_fusion(features: Sequence[Tensor], weight: Tensor) -> Tensor:
+def tap_fusion(features: Sequence[Tensor], weight: Tensor, form: Form = PLAIN) -> Tensor:
     """Eq. 26-28 at a cost linear in K: all subcarriers share one map, and all taps another."""
-    future = from_rows(weight[0] @ features[0])
+    future = form.from_rows(weight[0] @ features[0])
     if len(features) == 2:
-        future = future + dft(from_rows(weight[1] @ features[1]))
+        future = future + form.dft(form.from_rows(weight[1] @ features[1]))
     return future
 
 

@@ -35,8 +35,8 @@ class Recipe:
     @classmethod
     def for_model(cls, config: ModelConfig, **changes: Any) -> "Recipe":
         """The defaults that suit a model, with any fields changed."""
-        suited = cls(batch=128, clip=0.1, optimiser="soap") if config.extrapolates else cls()
-        return replace(suited, **changes)
+        suited = cls(batch=128, clip=0.1) if config.extrapolates else cls()
+        return replace(replace(suited, optimiser="soap"), **changes)
 
     def __post_init__(self) -> None:
         checked_size("steps", self.steps, MAX_STEPS)

@@ -1,5 +1,6 @@
 """Allocates each kernel's outputs and passes tensors to it as NumPy views."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -149,13 +150,16 @@ def branch_backward(
     return _gradients([tensor for tensor in wanted if tensor is not None], fill, x.numel())
 
 
+@functools.lru_cache(maxsize=16)
+def _forecaster(module: Any, *sizes: int) -> Callable[..., None]:
+    return module.make_engine(*sizes, [], [], False, None, None, False)
+
+
 def ar_forecast(pairs: Tensor, horizon: int, order: int) -> Tensor:
     *users, steps, subcarriers, _ = pairs.shape
     future = _empty((*users, horizon, subcarriers, 2))
     if pairs.numel():
-        predict = native().make_engine(
-            steps, horizon, subcarriers, order, [], [], False, None, None, False
-        )
+        predict = _forecaster(native(), steps, horizon, subcarriers, order)
         arrays = (array.view(np.complex64)[..., 0] for array in (floats(pairs), future.numpy()))
         history, out = (_by_last_axes(array, 3) for array in arrays)
         predict(history, 0, out, get_num_threads())

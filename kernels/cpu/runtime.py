@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from channelkan_fast.core.errors import BackendError
+from .. import BackendError
 
 _chosen: str | None = os.environ.get("CHANNELKAN_ISA") or None
 

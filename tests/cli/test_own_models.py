@@ -17,7 +17,9 @@ def test_train_go_on_evaluate_and_predict(tmp_path):
     factory, trained = f"{MODULE}:Filter", f"{MODULE}:Filter@{out}"
     losses = []
     for model in (factory, trained):
-        result = run("train", data, "--model", model, "--steps", 10, "--out", out)
+        result = run(
+            "train", data, "--model", model, "--steps", 10, "--validation", 0.5, "--out", out
+        )
         assert result.code == 0, result.err
         losses += re.findall(r"Step 1?0: validation NMSE (.*)", result.err)
     assert losses[0] != losses[1] == losses[2]

@@ -36,7 +36,7 @@ def test_trains_the_models_own_weights(name):
     model = random_model(CONFIGS[name], "reference")
     history = decided_history(model.config, 2, 3)
     losses = (
-        PortableChannelKAN(model, frozen=False)(torch.view_as_real(history)).square().sum(),
+        PortableChannelKAN(model)(torch.view_as_real(history)).square().sum(),
         model(history).abs().square().sum(),
     )
     grads = [torch.autograd.grad(loss, list(model.parameters())) for loss in losses]

@@ -59,6 +59,12 @@ def test_values_and_weight_gradients(target, name):
     assert_matches_reference(model, decided_history(model.config, 1, 3), target.device)
 
 
+@pytest.mark.parametrize("name", CONFIGS)
+def test_the_module_in_plain_torch_is_the_oracle(name):
+    model = random_model(CONFIGS[name], "reference")
+    assert_matches_reference(model, decided_history(model.config, 2, 3), "cpu")
+
+
 @pytest.mark.parametrize("name", ["odd-tap", "dense-prior"])
 def test_input_gradients(backend, name):
     model = random_model(CONFIGS[name], backend.backend)

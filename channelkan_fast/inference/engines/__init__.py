@@ -1,6 +1,6 @@
 """Inference engines behind `Predictor`: each holds packed weights and runs the whole model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol
@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from ...core.checkpoint import CHANNELKAN, DOPPLER, Checkpoint
-from ...core.config import Config
 from ...core.errors import BackendError, InputError
 
 if TYPE_CHECKING:
@@ -39,20 +38,6 @@ class Plan:
     @property
     def weights(self) -> dict[str, np.ndarray] | None:
         return self.stored.weights if self.stored else None
-
-
-def split_branches(config: Config, weights: Mapping[str, Any]) -> list[tuple[Any, ...]]:
-    """Each branch's mix, convolution weights, biases and coeffs, from a `state_dict`'s names."""
-    layers = range(len(config.conv_widths))
-    return [
-        (
-            weights.get(f"{domain}.mix"),
-            [weights[f"{domain}.convs.{layer}.weight"] for layer in layers],
-            [weights[f"{domain}.convs.{layer}.bias"] for layer in layers],
-            weights.get(f"{domain}.coeffs"),
-        )
-        for domain in config.domains
-    ]
 
 
 class Engine(Protocol):

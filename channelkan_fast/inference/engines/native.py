@@ -6,7 +6,7 @@ import numpy as np
 
 from ...core.config import forecast_order
 from ...kernels import cpu
-from . import Plan, split_branches
+from . import Plan
 from .host import HostEngine, Ring
 
 
@@ -19,7 +19,7 @@ class NativeEngine(HostEngine):
             config.horizon,
             config.subcarriers,
             forecast_order(config.history, config.horizon) if config.prior else 0,
-            split_branches(config, arrays) if arrays else [],
+            config.branches(arrays) if arrays else [],
             config.keep,
             config.cnn_per_step,
             arrays.get("fusion.weight"),

@@ -12,7 +12,7 @@ from ...core.config import forecast_order
 from ...kernels.gpu.fused_model import fused_model
 from ...kernels.gpu.network import BranchWeights, Network
 from ...kernels.gpu.subcarrier_dft import MOST_SUBCARRIERS
-from . import Plan, first_use, placement, split_branches
+from . import Plan, first_use, placement
 from .module import ModuleEngine
 from .placement import Placed
 
@@ -22,7 +22,7 @@ def _network(plan: Plan, device: torch.device) -> Network | None:
         return None
     config, bf16 = plan.config, plan.precision == "bf16"
     weights = {name: torch.tensor(array, device=device) for name, array in plan.weights.items()}
-    branches = [BranchWeights(*branch) for branch in split_branches(config, weights)]
+    branches = [BranchWeights(*branch) for branch in config.branches(weights)]
     fusion = weights["fusion.weight"], weights.get("fusion.bias")
     return Network(branches, config.keep, *fusion, config.horizon, config.prior, bf16)
 
