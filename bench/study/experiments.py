@@ -19,6 +19,7 @@ from . import plan
 from .runs import Record, Study
 
 TRACED = ("paper", "array", "hold")
+TIMED_SECONDS = 0.2
 
 
 def run_experiments(study: Study) -> Record:
@@ -92,7 +93,9 @@ def _latency(study: Study, runs: dict[str, str]) -> Record:
         predict = study.forecaster(run)
         return lambda _: predict(one_user)
 
-    timings = race({name: on_one_user(run) for name, run in runs.items()}, 0.2, study.device)
+    timings = race(
+        {name: on_one_user(run) for name, run in runs.items()}, TIMED_SECONDS, study.device
+    )
     return {
         "ms": {name: timing.p50_ms for name, timing in timings.items()},
         "machine": machine(study.device) | {"sionna-no-rt": version("sionna-no-rt")},

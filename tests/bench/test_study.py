@@ -1,5 +1,4 @@
 import json
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -17,7 +16,8 @@ TINY = plan.Budget(steps=2, trial_steps=1, batch=2, users=(2, 2, 10))
 def test_a_tiny_study_reports_everything_and_a_rerun_repeats_nothing(tmp_path, monkeypatch):
     for name, fewer in {"RATES": (1e-3, 1e-9), "SNRS": (0, 18), "SEEDS": (0, 1)}.items():
         monkeypatch.setattr(plan, name, fewer)
-    monkeypatch.setattr(sys.modules["channelkan_fast.cli.demo"], "TIMED_CALLS", 1)
+    monkeypatch.setattr("bench.study.experiments.TIMED_SECONDS", 0)
+    monkeypatch.setattr("bench.timing.ROUNDS", 1)
     results = run_experiments(runs.Study(TINY, tmp_path, "cpu"))
     for kind in plan.COMPARED:
         model = results["models"][kind]
