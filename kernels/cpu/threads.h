@@ -18,24 +18,59 @@ inline void survive_fork() {
   pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
 }
 
+// A team ends when its last thread does, and a thread whose core is busy can be many milliseconds
+// late. This weighs what a caller's team saves against what it costs, and rests one that costs
+// more.
+class TeamAccount {
+ public:
+  [[gnu::noinline]] static TeamAccount& of_this_thread() {
+    thread_local TeamAccount account;
+    return account;
+  }
+
+  bool resting(double now) const { return now < back_at_; }
+
+  // `saved` is how many seconds sooner the team ended than one thread would have.
+  void record(double saved, double now) {
+    balance_ += saved < 0 ? kLossWeight * saved : saved;
+    if (balance_ >= kMostCredit) balance_ = kMostCredit, rest_ = kShortestRest;
+    if (balance_ > -kLossWeight * kTolerated) return;
+    balance_ = 0, back_at_ = now + rest_;
+    rest_ = std::min(4 * rest_, kLongestRest);
+  }
+
+ private:
+  static constexpr double kLossWeight = 8;  // a late result does more harm than an early one good
+  static constexpr double kTolerated = 1e-3, kMostCredit = 0.1;
+  static constexpr double kShortestRest = 0.03, kLongestRest = 2;
+
+  double balance_ = 0, rest_ = kShortestRest, back_at_ = 0;
+};
+
 // Calls body(task) for each task, in no fixed order.
 template <class Body>
 void parallel_for(Index tasks, int threads, const Body& body) {
-  if (threads == 1 || tasks <= 1) {
+  const double start = threads > 1 && tasks > 1 ? omp_get_wtime() : 0;
+  if (threads == 1 || tasks <= 1 || TeamAccount::of_this_thread().resting(start)) {
     for (Index task = 0; task < tasks; ++task) body(task);
     return;
   }
   std::atomic<Index> next = 0;
   std::exception_ptr failure;
+  double work = 0;
   // Always the whole team: libgomp ends the threads that a smaller one leaves out.
-#pragma omp parallel num_threads(threads)
+#pragma omp parallel num_threads(threads) reduction(+ : work)
   try {
     const Index team = omp_get_num_threads();
+    const double began = omp_get_wtime();
     for (Index task = omp_get_thread_num(); task < tasks; task = team + next++) body(task);
+    work = omp_get_wtime() - began;
   } catch (...) {
 #pragma omp critical
     failure = std::current_exception();
   }
+  const double end = omp_get_wtime();
+  TeamAccount::of_this_thread().record(work - (end - start), end);
   if (failure) std::rethrow_exception(failure);
 }
 
