@@ -84,7 +84,8 @@ void chebyshev_linear_backward(Array grad, Array x, Array coeffs, MaybeArray dx,
 }
 
 const float* checked_mix(const Array& mix, const Keep& keep, Index steps) {
-  return input(mix, "mix", {Index(keep.size()), bounded(steps, "T", 1, kMostSteps), steps});
+  return input(mix, "mix",
+               {Index(keep.size()), bounded(steps, "T", 1, SpectralTopk::kMostSteps), steps});
 }
 
 SpectralTopkOp spectral_op(const Array& x, const Array& mix, const Keep& keep) {

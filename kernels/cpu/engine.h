@@ -105,6 +105,8 @@ class Engine {
     const TapFusion tap{dft_, tap_weight_.data(), 2 * steps, horizon, width};
     for (Index link = begin; link < end; ++link) {
       load_window(group, branch, link, window.data());
+      if (link + 1 < end && !(order_ && branch))
+        prefetch(group.history.from(link + 1).pairs, in_size());
       float* row = features.rows(stride)[dense_ ? link - begin : 0];
       branches_[branch].forward(window.data(), row);
       if (!dense_) tap.share(branch, row, shares[link]);

@@ -39,6 +39,11 @@ constexpr int part_of_pairs(int i) {
   return 2 * i + Part;
 }
 
+template <int Part>
+constexpr int part_within_quads(int i) {
+  return (i & ~3) + 2 * (i & 1) + Part + (i & 2 ? kLanes : 0);
+}
+
 template <int Half>
 constexpr int pairs_of_parts(int i) {
   return Half * kLanes / 2 + i / 2 + (i & 1) * kLanes;
@@ -134,6 +139,10 @@ inline void copy_planes(Planes from, Planes to, Index rows, Index width) {
 
 // The even and the odd ones of up to 2 * kLanes floats.
 INLINE Complex load_pairs(const float* from, Index count) {
+  if (kLanes == 8 && count >= 2 * kLanes) {  // AVX2 is slow to shuffle across its halves
+    const Vec a = load_quads(from, 8), b = load_quads(from + 4, 8);
+    return {shuffle<lanes::part_within_quads<0>>(a, b), shuffle<lanes::part_within_quads<1>>(a, b)};
+  }
   const Vec low = load(from, count);
   const Vec high = count > kLanes ? load(from + kLanes, count - kLanes) : Vec{};
   return {shuffle<lanes::part_of_pairs<0>>(low, high), shuffle<lanes::part_of_pairs<1>>(low, high)};

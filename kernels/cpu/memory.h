@@ -22,6 +22,11 @@ inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size
 #endif
 }
 
+// Starts floats on their way to the cache, as many as it can hold beside the work in hand.
+INLINE void prefetch(const float* from, Index count) {
+  for (Index i = 0; i < std::min<Index>(count, 2048); i += 16) __builtin_prefetch(from + i, 0, 2);
+}
+
 // Uninitialised floats that start on a cache line.
 class Buffer {
  public:
@@ -55,8 +60,18 @@ class Buffer {
   Index size_ = 0;
 };
 
+// Small pieces lie end to end in one arena. Scattered over the heap, they would evict each other
+// from L1 in some processes and not in others. The nth live piece that doesn't fit there reuses the
+// nth of `buffers`.
 struct ScratchStack {
+#ifdef __SANITIZE_ADDRESS__
+  static constexpr Index kArena = 0;  // each piece must be seen at its own size
+#else
+  static constexpr Index kArena = 1 << 18;
+#endif
   static constexpr Index kMostKept = 1 << 24;  // 64 MB: one huge call must not pin its memory
+  Buffer arena{kArena};
+  Index used = 0;
   std::vector<Buffer> buffers;
   size_t depth = 0;
 
@@ -66,29 +81,33 @@ struct ScratchStack {
   }
 
   [[gnu::noinline]] float* push(Index size) {
-#ifdef __SANITIZE_ADDRESS__
-    buffers.resize(depth);  // a reused, larger buffer would hide an overrun
-#endif
+    const Index lines = (size / 16 + 1) * 16;
+    if (size < kArena / 8 && used + lines <= kArena)
+      return arena.data() + std::exchange(used, used + lines);
+    if (!kArena) buffers.resize(depth);
     if (depth == buffers.size()) buffers.emplace_back();
     if (buffers[depth].size() < size) buffers[depth] = Buffer(size);
     return buffers[depth++].data();
   }
 
-  void pop() {
+  // `before` is what `used` was before the push.
+  void pop(Index before) {
+    if (std::exchange(used, before) != before) return;
     if (buffers[--depth].size() > kMostKept) buffers[depth] = Buffer();
   }
 };
 
-// Uninitialised space for one scope. A thread's nth live Scratch reuses its nth buffer, so a
-// call of an ordinary size allocates nothing once one as large has run.
+// Uninitialised space for one scope. A call of an ordinary size allocates nothing once one as large
+// has run on that thread.
 template <class T = float>
 class Scratch {
  public:
   explicit Scratch(Index count)
       : stack_(ScratchStack::of_this_thread()),
+        before_(stack_.used),
         data_(reinterpret_cast<T*>(stack_.push(count * sizeof(T) / sizeof(float)))) {}
   Scratch(const Scratch&) = delete;
-  ~Scratch() { stack_.pop(); }
+  ~Scratch() { stack_.pop(before_); }
 
   T* data() const { return data_; }
   T& operator[](Index i) const { return data_[i]; }
@@ -96,6 +115,7 @@ class Scratch {
 
  private:
   ScratchStack& stack_;
+  Index before_;
   T* data_;
 };
 

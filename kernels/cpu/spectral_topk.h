@@ -16,6 +16,8 @@ namespace CHANNELKAN_NAMESPACE {
 
 class SpectralTopk {
  public:
+  static constexpr Index kMostSteps = 256;
+
   SpectralTopk(const float* mix, const std::vector<Index>& keep, Index steps)
       : steps_(steps), bins_(steps / 2 + 1), row_(padded(steps)), keep_(keep), first_ranks_{0} {
     for (Index rank = 1; rank < bins_; ++rank)
@@ -67,6 +69,8 @@ class SpectralTopk {
 
  private:
   static constexpr Index kBlock = 48;  // columns analysed at once
+  static constexpr Index kUsualSteps =
+      16;  // the presets' history, for which the loops are unrolled
 
   // For each term and column: its value, and where its row lies in the table.
   struct Analysis {
@@ -101,59 +105,73 @@ class SpectralTopk {
 
   // Never inlined: both passes run the same instructions, and so choose the same bins.
   [[gnu::noinline]] void analyse(ConstRows x, Index columns, const Analysis& out) const {
-    const Index steps = steps_, bins = bins_, sines = steps - bins, width = padded(columns);
+    if (steps_ == kUsualSteps) return analyse<kUsualSteps>(kUsualSteps, x, columns, out);
+    analyse<kMostSteps>(steps_, x, columns, out);
+  }
+
+  template <Index Most>
+  INLINE void analyse(Index steps, ConstRows x, Index columns, const Analysis& out) const {
+    const Index bins = steps / 2 + 1, sines = steps - bins, width = padded(columns);
     // The cosines see only the even part of a column, and the sines only the odd part.
     Scratch<> folded_space(steps * kBlock);
     const Rows folded = folded_space.rows(kBlock), values = out.values.rows(kBlock);
-    for (Index t = 0; t < bins; ++t) {
-      for (Index c = 0; c < columns; c += kLanes) {
-        const Vec early = load(x[t] + c, columns - c);
-        if (t == 0 || t > sines) {
-          store(folded[t] + c, early);
-          continue;
-        }
-        const Vec late = load(x[steps - t] + c, columns - c);
-        store(folded[t] + c, early + late);
-        store(folded[bins + t - 1] + c, early - late);
-      }
-    }
-    multiply(basis(), folded, values, bins, bins, width);
-    if (sines)
-      multiply(basis().from(bins, 1), folded.from(bins), values.from(bins), sines, sines, width);
-    Scratch<Ints> powers(bins);
     for (Index c = 0; c < columns; c += kLanes) {
-      const View<int32_t> offsets = out.offsets.rows(kBlock).from(0, c);
-      if (steps == 16)  // the presets' history, unrolled
-        rank(16, values.from(0, c), offsets, powers.data());
-      else
-        rank(steps, values.from(0, c), offsets, powers.data());
+      const auto at = [&](Index t) { return load(x[t] + c, columns - c); };
+      store(folded[0] + c, at(0));
+      UNROLL for (Index t = 1; t <= sines; ++t) {
+        const Vec early = at(t), late = at(steps - t);
+        store(folded[t] + c, early + late), store(folded[bins + t - 1] + c, early - late);
+      }
+      if (steps % 2 == 0) store(folded[bins - 1] + c, at(bins - 1));
     }
+    const ConstRows cosine{bases_.data(), steps}, sine = cosine.from(bins, 1);
+    if constexpr (Most == kUsualSteps) {
+      for (Index c = 0; c < columns; c += kLanes) {
+        multiply_tile<Fp32, Most / 2 + 1, 1, false>(cosine, folded.from(0, c), {cosine.data, 0},
+                                                    values.from(0, c), bins, 0, false);
+        multiply_tile<Fp32, Most / 2 - 1, 1, false>(sine, folded.from(bins, c), {cosine.data, 0},
+                                                    values.from(bins, c), sines, 0, false);
+      }
+    } else {
+      multiply(cosine, folded, values, bins, bins, width);
+      if (sines) multiply(sine, folded.from(bins), values.from(bins), sines, sines, width);
+    }
+    for (Index c = 0; c < columns; c += kLanes)
+      rank<Most / 2 + 1>(steps, values.from(0, c), out.offsets.rows(kBlock).from(0, c));
   }
 
-  INLINE void rank(Index steps, ConstRows values, View<int32_t> offsets, Ints* power) const {
+  template <Index MostBins>
+  INLINE void rank(Index steps, ConstRows values, View<int32_t> offsets) const {
     const Index bins = steps / 2 + 1, sines = steps - bins;
     // A power of two near 1 / peak keeps the squares in range and changes no comparison.
-    Vec peak = splat(0x1p-126f);
+    Ints peak = Ints{} + 0x00800000;
     UNROLL for (Index j = 0; j < steps; ++j) {
-      peak = at_least((Vec)((Ints)load(values[j]) & 0x7f800000), peak);
+      const Ints exponent = (Ints)load(values[j]) & 0x7f800000;
+      peak = exponent > peak ? exponent : peak;
     }
-    const Vec gain = (Vec)(0x7f800000 - (Ints)peak);
+    const Vec gain = (Vec)(0x7f800000 - peak);
+    Ints power[MostBins], stronger[MostBins], offset[MostBins];
+    const int32_t row = padded(steps), level_size = steps * row;
     UNROLL for (Index b = 0; b < bins; ++b) {
       const Vec re = load(values[b]) * gain;
       const Vec im = b >= 1 && b <= sines ? load(values[bins + b - 1]) * gain : Vec{};
-      power[b] = (Ints)(re * re + im * im);  // non-negative floats order as their bits do
-    }
-    const int32_t row = row_, level_size = steps * row;
-    UNROLL for (Index b = 0; b < bins; ++b) {
+      const Ints own = (Ints)(re * re + im * im);  // non-negative floats order as their bits do
       // A true comparison is -1. Every lower bin counts as stronger unless it is strictly weaker.
-      Ints stronger = Ints{} + int32_t(b), offset = Ints{} + int32_t(b * row);
-      UNROLL for (Index other = 0; other < b; ++other) stronger += power[b] > power[other];
-      UNROLL for (Index other = b + 1; other < bins; ++other) stronger -= power[other] > power[b];
-      for (Index level = 1; level < levels(); ++level)
-        offset += (stronger > int32_t(first_ranks_[level] - 1)) & level_size;
-      *reinterpret_cast<Ints*>(offsets[b]) = offset;
+      Ints count = Ints{} + int32_t(b);
+      UNROLL for (Index other = 0; other < b; ++other) {
+        const Ints wins = own > power[other];
+        count += wins, stronger[other] -= wins;
+      }
+      power[b] = own, stronger[b] = count, offset[b] = Ints{} + int32_t(b * row);
+    }
+    for (Index level = 1; level < levels(); ++level) {
+      const int32_t last_above = first_ranks_[level] - 1;
+      UNROLL for (Index b = 0; b < bins; ++b) offset[b] += (stronger[b] > last_above) & level_size;
+    }
+    UNROLL for (Index b = 0; b < bins; ++b) {
+      *reinterpret_cast<Ints*>(offsets[b]) = offset[b];
       if (b >= 1 && b <= sines)
-        *reinterpret_cast<Ints*>(offsets[bins + b - 1]) = offset + int32_t((bins - 1) * row);
+        *reinterpret_cast<Ints*>(offsets[bins + b - 1]) = offset[b] + int32_t((bins - 1) * row);
     }
   }
 
@@ -187,22 +205,25 @@ class SpectralTopk {
     }
   }
 
+  // A product with each level's values. Adding to the rows that the offsets name would take fewer
+  // steps, but in some processes the CPU stalls on loads that may alias the stores before them.
   void add_table_gradient(const Analysis& block, ConstRows dz, float* dtable, Index columns) const {
+    const Index size = steps_ * kBlock;
+    const int32_t level_size = steps_ * row_;
+    Scratch<> by_level(levels() * size);
+    float* to = by_level.data();
     const float* values = block.values.data();
     const int32_t* offsets = block.offsets.data();
-    const Index end = steps_ * kBlock;
-    for (Index c = 0; c < columns; ++c) {
-      for (Index t = 0; t < steps_; t += 2 * kLanes) {
-        const bool both = t + kLanes < steps_;
-        const Vec low = load(dz[c] + t), high = both ? load(dz[c] + t + kLanes) : Vec{};
-        for (Index at = c; at < end; at += kBlock) {
-          float* row = dtable + offsets[at] + t;
-          const float value = values[at];
-          store(row, load(row) + value * low);
-          if (both) store(row + kLanes, load(row + kLanes) + value * high);
+    for (int32_t start = 0, end = table_size(); start < end; start += level_size, to += size) {
+      for (Index c = 0; c < columns; c += kLanes) {
+        for (Index at = c; at < size; at += kBlock) {
+          const Ints offset = *reinterpret_cast<const Ints*>(offsets + at);
+          const Ints within = (offset > start - 1) & (start + level_size > offset);
+          store(to + at, (Vec)((Ints)load(values + at) & within));
         }
       }
     }
+    multiply(by_level.rows(kBlock), dz, {dtable, row_}, levels() * steps_, columns, row_, true);
   }
 
   void write_input_gradient(const Analysis& block, ConstRows dz, Rows dx, Index columns) const {
