@@ -12,7 +12,7 @@ PYTEST := $(if $(TRITON),PYTHONPATH=$(CURDIR)/build/triton) \
 # The installs compile no bytecode, and without it every import of torch takes 6 s more.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-triton test-every-chip other-triton lint sanitize package-check cross-compile bench gpu-check
+.PHONY: demo test test-quick test-triton test-every-chip other-triton lint sanitize package-check cross-compile bench gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/channelkan demo
@@ -24,6 +24,12 @@ test: $(VENV)/installed-dev $(if $(TRITON),other-triton)
 # `make test` compiles every case for Hopper, and for one other chip. This takes all five.
 test-every-chip: $(VENV)/installed-dev
 	TRITON_INTERPRET=0 $(PYTEST) -m compile
+
+# Leaves out what is interpreted, emulated or simulated, and what waits for a tracer or a new process.
+SLOW := gpu bench examples export/test_onnx.py data/simulate training/test_processes.py \
+  cpu/test_runtime.py cpu/test_bindings.py cli/test_check.py cli/test_demo.py test_docs.py test_format_1.py
+test-quick: $(VENV)/installed-dev
+	$(PYTEST) $(addprefix --ignore=tests/,$(SLOW)) -k "not (triton or emulated or killed or compile)"
 
 # The Triton tests alone.
 test-triton: SELECTION := -k "triton or gpu"
@@ -51,9 +57,11 @@ sanitize: $(VENV)/installed-dev
 	  $(abspath $(BIN))/python -m pytest -q -s tests/cpu/test_bindings.py
 
 # Builds an sdist and a wheel from it, then installs and runs the wheel outside the checkout.
+# Installing .venv has already built every instruction set, in an isolated environment.
 package-check: $(VENV)/installed-dev
-	rm -rf dist && $(BIN)/python -m build
-	$(BIN)/python .ci/check_wheel.py dist/*.whl
+	rm -rf build/dist && PATH=$(abspath $(BIN)):$$PATH CHANNELKAN_ONLY_ISAS=baseline \
+	  $(BIN)/python -m build --no-isolation --outdir build/dist
+	$(BIN)/python .ci/check_wheel.py build/dist/*.whl
 
 # Compiles the baseline kernels for 64-bit Arm. Debian's compiler is g++-aarch64-linux-gnu.
 cross-compile: $(VENV)/installed-dev

@@ -11,6 +11,7 @@ from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
 ISAS = ["baseline"] + (["avx2", "avx512"] if platform.machine() == "x86_64" else [])
+ISAS = os.environ.get("CHANNELKAN_ONLY_ISAS", "").split() or ISAS
 ISAS += os.environ.get("CHANNELKAN_EXTRA_ISAS", "").split()
 
 
