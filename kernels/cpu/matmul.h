@@ -77,11 +77,10 @@ INLINE void multiply_tile(Left a, Right b, ConstRows ahead, Rows c, Index depth,
                           bool accumulate) {
   const Index count = Ragged ? columns : kLanes;
   Vec sum[Height][Width] = {};
-  // `c` is touched only at the end, by when it has arrived from wherever it was.
   _Pragma("GCC unroll 2") for (Index d = 0; d < depth; ++d) {
     const float* left = a.data + d * a.depth_stride;
     const float* right = b.data + d * b.depth_stride;
-    __builtin_prefetch(ahead[d], 0, 3);
+    __builtin_prefetch(ahead[d], 0, 2);
     Vec row[Width];
     UNROLL for (int v = 0; v < Width; ++v) {
       row[v] = load(right + v / 2 * b.panel_stride + v % 2 * kLanes, count);
@@ -109,7 +108,7 @@ struct RowTiles {
     const Index tiles = ceil_div(rows, kTileRows);
     height = rows > 4 * kTileRows || tiles == 1 ? std::min(rows, kTileRows) : ceil_div(rows, tiles);
     shorter = tiles * height - rows, tall = tiles - shorter;
-    pace = tiles == 1 ? kPanel : tiles < 4 ? kPanel / 2 : tiles < 8 ? kPanel / 4 : kPanel / 8;
+    pace = tiles == 1 ? kPanel : ceil_div(kPanel, tiles);
   }
   Index height, tall, shorter, pace;
 };
