@@ -35,9 +35,10 @@ struct ChebyshevLinear {
     parallel_jobs(ceil_div(inputs, kPanel), useful(threads), [&](Index job, int team) {
       const Index first = job * kPanel, width = std::min(kPanel, inputs - first);
       const Index span = outputs * terms, size = span * kPanel;
-      Scratch<> weights(dx ? size : 0),
-          total(size);  // [terms, outputs] and [outputs, terms] of lanes
-      if (dx) pack_panel(first, width, weights.data());
+      Scratch<> weights(dx ? size : 0), total(size);  // [outputs, terms] of lanes
+      for (Index at = 0; dx && at < span; at += kTurnedTogether)
+        transpose({coeffs + first * span + at, span}, weights.rows(kPanel).from(at), width,
+                  std::min(kTurnedTogether, span - at), true);
       const auto add = [&](Index begin, Index end, float* sum) {
         for (Index row = begin; row < end; row += kRowBlock)
           backward_block(gradient, row, {x + row * inputs + first, inputs},
@@ -57,7 +58,7 @@ struct ChebyshevLinear {
 
  private:
   static constexpr Index kRowBlock = 132, kOutputBlock = 132;  // multiples of kTileRows
-  static constexpr Index kPackedTogether = 8;
+  static constexpr Index kPackedTogether = 8, kTurnedTogether = 256;
   static constexpr Index kUnpackedRows = 8;  // packing pays from about 12 rows
 
   // The output's gradient in blocks of columns, which in place would crowd into a few cache sets.
@@ -148,19 +149,6 @@ struct ChebyshevLinear {
     for (Index r = 0; r < rows; ++r) add_to(y[r], bias.data(), columns);
   }
 
-  // The weights of `width` inputs as [terms, outputs, kPanel], less those of T_0.
-  void pack_panel(Index first, Index width, float* weights) const {
-    Scratch<> turned(kOutputBlock * terms * kPanel);
-    for (Index o = 0; o < outputs; o += kOutputBlock) {
-      const Index count = std::min(kOutputBlock, outputs - o);
-      transpose({coeffs + (first * outputs + o) * terms, outputs * terms}, turned.rows(kPanel),
-                width, count * terms, true);
-      for (Index m = 1; m < terms; ++m)
-        copy_rows(turned.rows(terms * kPanel).from(0, m * kPanel),
-                  {weights + (m * outputs + o) * kPanel, kPanel}, count, padded(width));
-    }
-  }
-
   void backward_block(const Gradient& gradient, Index row, ConstRows x, Rows dx, Index rows,
                       Index width, const float* weights, float* dweights) const {
     const Index plane = rows * kPanel, columns = padded(width);
@@ -177,7 +165,7 @@ struct ChebyshevLinear {
       const ConstRows g = gradient.block(row, o);
       for (Index m = 1; m < terms; ++m) {
         if (dx.data)
-          multiply(g, ConstRows{weights + (m * outputs + o) * kPanel, kPanel},
+          multiply(g, ConstRows{weights + (o * terms + m) * kPanel, terms * kPanel},
                    dbasis.rows(kPanel).from(m * rows), rows, count, columns, o > 0);
         multiply(Left::transposed(g), basis.rows(kPanel).from(m * rows),
                  {dweights + (o * terms + m) * kPanel, terms * kPanel}, count, rows, columns, true);
