@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ..core.console import note
-from ..data.simulate.scenario import Scenario
+from ..data.simulate.scenario import CHANNELS, Scenario
 
 
 @click.command()
@@ -34,9 +34,24 @@ from ..data.simulate.scenario import Scenario
 )
 @click.option("--los", is_flag=True, help="With a line of sight.")
 @click.option("--fdd", is_flag=True, help="Put the targets in the next band up.")
+@click.option(
+    "--channel",
+    type=click.Choice(CHANNELS, case_sensitive=False),
+    default=Scenario.channel,
+    help="An urban macro, urban micro or rural macro cell, or a clustered delay line.",
+)
+@click.option("--delay-spread-ns", type=float, show_default="300", help="For a CDL channel.")
+@click.option("--user-antennas", default=Scenario.user_antennas, help="Antennas of each user.")
+@click.option("--gain-db", default=0.0, help="Each sounding's gain is off by up to this.")
+@click.option("--phase-deg", default=0.0, help="Its phase; 180 is any phase.")
+@click.option("--timing-taps", default=0.0, help="Its timing. A tap is 1 over the bandwidth.")
+@click.option("--gain-step-db", default=0.0, help="One step in gain, at a random sounding.")
+@click.option("--carrier-offset-hz", default=0.0, help="A steady turn of the phase.")
+@click.option("--drift-taps", default=0.0, help="A steady drift in timing, in each period.")
+@click.option("--loss", default=0.0, help="The probability that a sounding is lost, and all zero.")
 @click.option("--seed", type=int, show_default="a fresh one", help="One seed gives one data set.")
 def simulate(out: Path, users: int, seed: int | None, **settings: Any) -> None:
-    """Simulate users in a 3GPP urban macro cell, with Sionna."""
+    """Simulate users in a 3GPP cell, with Sionna."""
     from ..data.simulate import simulate_to_file
 
     scenario = Scenario(**settings)

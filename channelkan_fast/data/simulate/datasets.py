@@ -15,11 +15,13 @@ from ...core.limits import checked_size
 from ...core.paths import atomic_output, check_room
 from ..dataset import Block, Dataset
 from ..files.pairing import SPEED_VARIABLE
+from .impairments import impair
 from .scenario import Scenario
 
 MAX_USERS = 10_000_000
 _BLOCK_SIZE = 2**21  # complex values in the rays or the channels of the users drawn together
 _RAYS = 500
+_DELAY_SPREAD_NS = 300
 
 
 def simulate(users: int, scenario: Scenario | None = None, seed: int | None = None) -> Dataset:
@@ -78,14 +80,26 @@ def _draw(users: int, scenario: Scenario, seed: int) -> tuple[np.ndarray, Iterat
     random = np.random.default_rng(checked_size("the seed", seed, 2**63 - 1, least=0))
     speeds = scenario.speeds(users, random)
     steps, ports = scenario.history + scenario.horizon, scenario.antennas
-    size = max(1, _BLOCK_SIZE // max(ports * steps * scenario.subcarriers, _RAYS * (ports + steps)))
+    rays = _RAYS * (ports * steps if scenario.profile else ports + steps)
+    size = max(1, _BLOCK_SIZE // max(ports * steps * scenario.subcarriers, rays))
+    radio = np.random.default_rng([seed, 1])  # its own, so that impairments leave the users alone
 
     def blocks() -> Iterator[Block]:
-        from .uma import channels, place_users  # Sionna takes seconds to import
-
         for start in track(range(0, users, size), "Simulating"):
             stop = min(start + size, users)
-            topology = place_users(speeds[start:stop], random)
-            yield Block(start, stop, *channels(scenario, topology, int(random.integers(2**62))))
+            history, target = _channels(scenario, speeds[start:stop], random)
+            yield Block(start, stop, impair(history, scenario, radio), target)
 
     return speeds, blocks()
+
+
+def _channels(
+    scenario: Scenario, speeds: np.ndarray, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    from . import cdl, system_level  # Sionna takes seconds to import
+
+    if scenario.profile:
+        spread = scenario.delay_spread_ns or _DELAY_SPREAD_NS
+        return cdl.channels(scenario, scenario.profile, spread, speeds, int(random.integers(2**62)))
+    topology = system_level.place_users(scenario.channel, speeds, random)
+    return system_level.channels(scenario, topology, int(random.integers(2**62)))

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -64,7 +65,8 @@ def sionnas_draws(between, device=sys.argv[1]):
     return config.seed, first, ours, config.np_rng.random(), config.py_rng.random()
 
 for run in (draws, draws, sionnas_draws):
-    assert run(lambda: simulate(2, Scenario(rows=1, columns=1), seed=1)) == run(lambda: None)
+    for cell in (Scenario(rows=1, columns=1, channel=name) for name in ("cdl-d", "uma")):
+        assert run(lambda: simulate(2, cell, seed=1)) == run(lambda: None)
 """
 
 
@@ -106,6 +108,33 @@ def test_without_a_seed_each_file_has_new_users_and_says_how_to_repeat_them(tmp_
     assert simulated("--users", 3, "--seed", seed) == (seed, first)
 
 
+def test_impairments_change_the_history_of_the_same_users(tmp_path, monkeypatch):
+    pytest.importorskip("sionna")
+    monkeypatch.setattr(simulation, "_BLOCK_SIZE", 30_000)
+    options = "--users 3 --rows 1 --columns 2 --subcarriers 8 --seed 1 --phase-deg 180 --loss 0.3"
+    assert run("simulate", "--out", tmp_path / "a.h5", *options.split()).code == 0
+    history, target = open_dataset(tmp_path / "a.h5").read(0, 3)
+    clean, future = simulate(3, SMALL, seed=1).read(0, 3)
+    np.testing.assert_array_equal(target, future)
+    present = history != 0
+    assert 0.5 < present.mean() < 0.9
+    np.testing.assert_allclose(abs(history), abs(clean) * present, rtol=1e-5)
+    assert np.angle(history / clean).std() > 1
+
+
+def test_a_delay_line_has_its_spread_and_a_band_above():
+    pytest.importorskip("sionna")
+    line = replace(SMALL, channel="cdl-c", speed="0", user_antennas=2, subcarriers=16)
+    wide, _ = simulate(2, replace(line, delay_spread_ns=100), seed=0).read(0, 2)
+    assert wide.shape == (2, 8, 16, 16)
+    assert not np.allclose(wide[:, :4], wide[:, 4:], rtol=0.1)
+    # Half the spacing at twice the spread is the same channel.
+    halves = replace(line, delay_spread_ns=200, spacing_khz=90, subcarriers=4, fdd=True)
+    lower, upper = simulate(2, halves, seed=0).read(0, 2)
+    np.testing.assert_allclose(lower, wide[..., 6:10], atol=1e-4)
+    np.testing.assert_allclose(upper, wide[..., :4, 10:14], atol=1e-4)
+
+
 def test_a_range_of_speeds():
     speeds = Scenario(speed="30:60").speeds(500, np.random.default_rng(0))
     assert 30 <= speeds.min() < 31 < 59 < speeds.max() <= 60
@@ -126,6 +155,12 @@ def test_wrong_speeds(speed):
         ("--carrier-ghz 2.4e9", "carrier in GHz"),
         ("--period-ms nan", "pilot period"),
         ("--seed -1", "seed"),
+        ("--channel rma --carrier-ghz 60", "carrier in GHz"),
+        ("--channel cdl-a --los", "line of sight"),
+        ("--delay-spread-ns 100", "for CDL"),
+        ("--channel cdl-a --delay-spread-ns 0", "delay spread"),
+        ("--loss 30", "probability"),
+        ("--phase-deg nan", "phase in degrees"),
     ],
 )
 def test_a_refusal_leaves_earlier_output(options, cause, tmp_path):

@@ -1,12 +1,13 @@
-"""3GPP TR 38.901 UMa channels. Sionna draws the rays and gives each one's gain.
+"""3GPP TR 38.901 UMa, UMi and RMa channels. Sionna draws the rays and gives each one's gain.
 
-Sionna's `UMa` stores every ray at every port and time before it sums them. Summing them by matrix
-products gives the same channel several times sooner.
+Sionna's own classes store every ray at every port and time before they sum them. Summing them by
+matrix products gives the same channel several times sooner.
 """
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +21,13 @@ with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
     from sionna.phy import SPEED_OF_LIGHT, config
     from sionna.phy.channel import tr38901
 
-BASE_STATION = (0, 0, 30)  # metres
-HOTSPOT = (200, 0, 1.5)
+# Sionna's scenario, then in metres the base station's height and its distance from the hotspot.
+CELLS = {
+    "uma": (partial(tr38901.UMaScenario, o2i_model="low"), 30, 200),
+    "umi": (partial(tr38901.UMiScenario, o2i_model="low"), 10, 100),
+    "rma": (partial(tr38901.RMaScenario), 35, 500),
+}
+USER_HEIGHT = 1.5
 HOTSPOT_RADII = (20, 50)
 HOTSPOT_HALF_ANGLE = math.radians(60)
 
@@ -44,15 +50,16 @@ class Paths(NamedTuple):
     phases: Tensor
 
 
-def place_users(speeds: np.ndarray, random: np.random.Generator) -> dict[str, Tensor]:
+def place_users(channel: str, speeds: np.ndarray, random: np.random.Generator) -> dict[str, Tensor]:
     """Sionna's topology for users at those km/h, each alone in its cell."""
-    count = len(speeds)
+    count, (_, height, distance) = len(speeds), CELLS[channel]
+    hotspot = (distance, 0, USER_HEIGHT)
     radius = random.uniform(*HOTSPOT_RADII, count)
     bearing = random.uniform(-HOTSPOT_HALF_ANGLE, HOTSPOT_HALF_ANGLE, count)
     heading, zero = random.uniform(-math.pi, math.pi, count), np.zeros(count)
     vectors = {
-        "ut_loc": HOTSPOT + (radius * np.stack([-np.cos(bearing), np.sin(bearing), zero])).T,
-        "bs_loc": np.tile(BASE_STATION, (count, 1)),
+        "ut_loc": hotspot + (radius * np.stack([-np.cos(bearing), np.sin(bearing), zero])).T,
+        "bs_loc": np.tile((0, 0, height), (count, 1)),
         "ut_orientations": np.stack([heading, zero, zero]).T,
         "bs_orientations": np.zeros((count, 3)),
         "ut_velocities": (speeds / 3.6 * np.stack([np.cos(heading), np.sin(heading), zero])).T,
@@ -68,10 +75,13 @@ def panel(scenario: Scenario, rows: int, columns: int) -> tr38901.PanelArray:
     return tr38901.PanelArray(rows, columns, *polarisation, "38.901", carrier, device="cpu")
 
 
-def user_antenna(scenario: Scenario) -> tr38901.PanelArray:
+def user_array(scenario: Scenario) -> tr38901.PanelArray:
+    """A row of antennas, half a wavelength apart."""
     pattern = "38.901" if scenario.antenna == "directional" else "omni"
     carrier = scenario.carrier_ghz * 1e9
-    return tr38901.PanelArray(1, 1, "single", "V", pattern, carrier, device="cpu")
+    return tr38901.PanelArray(
+        1, scenario.user_antennas, "single", "V", pattern, carrier, device="cpu"
+    )
 
 
 def channels(
@@ -79,16 +89,22 @@ def channels(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The history `[n, A, T, K]` and target `[n, A, P, K]`; the polarisation varies fastest."""
     carrier, element = scenario.carrier_ghz * 1e9, panel(scenario, 1, 1)
-    with _seeded_sionna(seed):
-        cell = tr38901.UMaScenario(
-            carrier, "low", user_antenna(scenario), element, "downlink", False, False, device="cpu"
+    with seeded_sionna(seed):
+        cell = CELLS[scenario.channel][0](
+            carrier,
+            ut_array=user_array(scenario),
+            bs_array=element,
+            direction="downlink",
+            enable_pathloss=False,
+            enable_shadow_fading=False,
+            device="cpu",
         )
         cell.set_topology(**topology, los=scenario.los)
         paths = _draw_paths(cell, scenario.los)
     wavenumber = 2 * math.pi * carrier / SPEED_OF_LIGHT
     positions = panel(scenario, scenario.rows, scenario.columns).ant_pos_pol1
     steering = _turn(wavenumber * _direction(paths.zod, paths.aod) @ positions.T)
-    ports = (steering[..., None] * _gains(cell, paths)[..., None, :]).flatten(-2)
+    ports = (steering[..., None, :, None] * _gains(cell, paths)[..., None, :]).flatten(-3)
 
     closing = (_direction(paths.zoa, paths.aoa) * topology["ut_velocities"][:, None]).sum(-1)
     times = torch.arange(scenario.history + scenario.horizon) * (scenario.period_ms / 1e3)
@@ -104,7 +120,7 @@ def channels(
 
 
 @contextmanager
-def _seeded_sionna(seed: int) -> Iterator[None]:
+def seeded_sionna(seed: int) -> Iterator[None]:
     """Borrows the one generator that Sionna draws rays from. `config.seed` would reset them all."""
     generator = config.torch_rng("cpu")
     state = generator.get_state()
@@ -124,7 +140,7 @@ def _direction(zenith: Tensor, azimuth: Tensor) -> Tensor:
     return torch.stack([flat * azimuth.cos(), flat * azimuth.sin(), zenith.cos()], dim=-1)
 
 
-def _draw_paths(cell: tr38901.UMaScenario, los: bool) -> Paths:
+def _draw_paths(cell: tr38901.SystemLevelScenario, los: bool) -> Paths:
     """Steps 4 to 10 of the standard, with the two strongest clusters split in three."""
     lsp_generator, ray_generator = tr38901.LSPGenerator(cell), tr38901.RaysGenerator(cell)
     lsp_generator.topology_updated_callback()
@@ -152,7 +168,7 @@ def _draw_paths(cell: tr38901.UMaScenario, los: bool) -> Paths:
     return _with_direct_path(cell, paths, lsp.k_factor) if los else paths
 
 
-def _with_direct_path(cell: tr38901.UMaScenario, paths: Paths, k_factor: Tensor) -> Paths:
+def _with_direct_path(cell: tr38901.SystemLevelScenario, paths: Paths, k_factor: Tensor) -> Paths:
     """Eq. 7.5-29 and 7.5-30: one more ray, at the first delay, with no cross-polarisation."""
     wavelength = SPEED_OF_LIGHT / cell.carrier_frequency
     phase = _turn(-2 * math.pi * cell.distance_3d / wavelength).angle()
@@ -171,8 +187,8 @@ def _with_direct_path(cell: tr38901.UMaScenario, paths: Paths, k_factor: Tensor)
     return joined._replace(powers=joined.powers / (k_factor + 1))
 
 
-def _gains(cell: tr38901.UMaScenario, paths: Paths) -> Tensor:
-    """Each ray's gain at time 0 in the middle of the panel, `[user, path, ray, polarisation]`."""
+def _gains(cell: tr38901.SystemLevelScenario, paths: Paths) -> Tensor:
+    """At time 0 in the middle of the panel, `[user, path, ray, user's antenna, polarisation]`."""
     users = len(paths.delays)
     # Sionna sums a cluster's rays and sorts by delay, so make each ray a cluster, in order.
     powers = paths.powers.reshape(users, 1, 1, -1)
@@ -195,4 +211,4 @@ def _gains(cell: tr38901.UMaScenario, paths: Paths) -> Tensor:
         float(cell.carrier_frequency), cell.bs_array, cell.ut_array, False, device="cpu"
     )
     gains, _ = generator(1, 1.0, torch.zeros(users, 1, 1), rays, topology)
-    return gains.reshape(*paths.powers.shape, -1)
+    return gains.reshape(*paths.powers.shape, cell.ut_array.num_ant, -1)
