@@ -13,6 +13,7 @@ from .core.config import Config, ModelConfig, forecast_order
 from .core.errors import InputError
 from .core.factories import Factory
 from .core.paths import PathLike
+from .core.soundings import last_present
 from .inference.predictor import Predictor
 
 if TYPE_CHECKING:
@@ -181,8 +182,10 @@ def _untrained(
     if ahead is not None:
         Config().instants(ahead)
     if name == "hold":
-        last = [-1] * sizes.horizon
-        return Forecaster(name, sizes.history, sizes.horizon, lambda past: past[..., last, :])
+        copies = [0] * sizes.horizon
+        return Forecaster(
+            name, sizes.history, sizes.horizon, lambda past: last_present(past)[..., copies, :]
+        )
     try:
         forecast_order(sizes.history, sizes.horizon)
     except InputError as error:

@@ -108,7 +108,14 @@ def _explain(results: list["Result"], dataset: Dataset) -> None:
         note(f"Left out {silent:,} samples whose history or target is all zero.")
     if dataset.antennas == 1:
         note("SGCS, SE and BER judge a beam's direction: with one antenna they say nothing.")
-    note_if_unpredictable(min(result.mean.nmse for result in results))
+    best = min(result.mean.nmse for result in results)
+    if best > HOPELESS_NMSE and any((r.mean.retimed_nmse or 0) < 0.5 for r in results):
+        note(
+            "The NMSE is ruled by a phase or timing that all antennas share, which a precoder "
+            "doesn't need: judge by the aligned and retimed NMSE."
+        )
+    else:
+        note_if_unpredictable(best)
 
 
 def parse_snrs(texts: Sequence[str]) -> list[float | None]:

@@ -2,7 +2,7 @@
 
 from .intervals import Estimate
 from .reports import write_report
-from .results import Result, Scores
+from .results import Result, Scores, SumRate
 from .scoring import evaluate, group_speeds
 from .tables import print_results
 
@@ -10,6 +10,7 @@ __all__ = [
     "Estimate",
     "Result",
     "Scores",
+    "SumRate",
     "evaluate",
     "group_speeds",
     "print_results",

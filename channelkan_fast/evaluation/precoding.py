@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from ..core.errors import InputError
-from .metrics import energy
 
 LINK_SNR_DB = 10.0
 _RIDGE = 1e-9  # lets two users with one channel be solved, to a rate near zero
@@ -23,11 +22,18 @@ def aligned_nmse(prediction: Tensor, target: Tensor, *, delay: bool = False) -> 
     >>> bool(aligned_nmse(2j * target, target) < 1e-12)
     True
     """
-    prediction, target = (_unit(h.to(torch.complex128), (-3, -1)) for h in (prediction, target))
-    products = (prediction.conj() * target).sum(-3)
-    inner = _at_best_delay(products) if delay else products.sum(-1)
-    errors = (1 - inner.abs().square()).clamp(min=0)
-    return errors.masked_fill(energy(target, (-3, -1)) == 0, torch.nan).nanmean(-1).float()
+    return aligned_nmses(prediction, target)[delay]
+
+
+def aligned_nmses(prediction: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """`aligned_nmse` without `delay` and with it, which share most of their work."""
+    prediction, target = (h.to(torch.complex128) for h in (prediction, target))
+    predicted, true = (_step_energy(h) for h in (prediction, target))
+    products = torch.linalg.vecdot(prediction, target, dim=-3)
+    inner = torch.stack([products.sum(-1), _at_best_delay(products)])
+    errors = 1 - inner.abs().square() / predicted.masked_fill(predicted == 0, 1) / true
+    plain, retimed = errors.clamp(min=0).nanmean(-1).float()
+    return plain, retimed
 
 
 def sum_rate(prediction: Tensor, channel: Tensor, snr_db: float = LINK_SNR_DB) -> Tensor:
@@ -59,6 +65,11 @@ def sum_rate(prediction: Tensor, channel: Tensor, snr_db: float = LINK_SNR_DB) -
     wanted = received.diagonal(dim1=-2, dim2=-1)
     rates = torch.log2(1 + wanted / (1 + received.sum(-1) - wanted)).sum(-1)
     return (rates.sum(-1) / live.any(-4).sum((-3, -1)).clamp(min=1)).float()
+
+
+def _step_energy(channel: Tensor) -> Tensor:
+    parts = torch.view_as_real(channel.resolve_conj())
+    return torch.linalg.vector_norm(parts, dim=(-2, -1)).square().sum(-2)
 
 
 def _unit(values: Tensor, axes: tuple[int, ...]) -> Tensor:

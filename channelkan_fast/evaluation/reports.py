@@ -11,7 +11,7 @@ from typing import Any
 from ..core.console import printable
 from ..core.kinds import LATEX_START, Kind
 from ..core.paths import PathLike, atomic_output
-from .results import Result
+from .results import Result, SumRate
 from .tables import Table, tables
 
 REPORT_VERSION = 1
@@ -55,6 +55,8 @@ def as_csv(results: Sequence[Result]) -> str:
                 row |= {"nmse_low": result.nmse.low, "nmse_high": result.nmse.high}
                 names = ("against", "difference", "difference_low", "difference_high")
                 row |= zip(names, (result.against, *(result.difference or [None] * 3)), strict=True)
+                rates = [f"sum_rate_{name}" for name in SumRate._fields]
+                row |= zip(rates, result.sum_rate or [None] * len(rates), strict=True)
             row |= {f"nmse_step_{i}": nmse for i, nmse in enumerate(scores.nmse_by_step, start=1)}
             rows.append({name: _spreadsheet_cell(value) for name, value in row.items()})
     text = io.StringIO()

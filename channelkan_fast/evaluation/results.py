@@ -21,6 +21,17 @@ class Scores:
     sgcs: float
     spectral_efficiency: float
     bit_error_rate: float
+    aligned_nmse: float | None = None  # absent from older reports
+    retimed_nmse: float | None = None
+
+
+class SumRate(NamedTuple):
+    """Bit/s/Hz of so many users under zero-forcing, from a prediction and from two yardsticks."""
+
+    users: int
+    predicted: float
+    stale: float
+    perfect: float
 
 
 class Errors(NamedTuple):
@@ -36,7 +47,8 @@ class Result:
     """One predictor on one data set at one SNR (None: no noise added).
 
     `by_speed` is keyed by km/h. `nmse` has the mean's 95% interval, and `difference` that of this
-    NMSE less the first predictor's, which `against` names.
+    NMSE less the first predictor's, which `against` names. `sum_rate` takes several users and
+    antennas.
     """
 
     model: str
@@ -47,6 +59,7 @@ class Result:
     difference: Estimate | None = None
     against: str | None = None
     data: str = ""
+    sum_rate: SumRate | None = None
     errors: Errors | None = field(default=None, compare=False, repr=False)
 
     @property
@@ -71,6 +84,7 @@ class Result:
             "nmse_high": self.nmse.high,
             "against": self.against,
             "difference": self.difference and self.difference._asdict(),
+            "sum_rate": self.sum_rate and self.sum_rate._asdict(),
             "by_speed": by_speed,
         }
 
@@ -88,4 +102,5 @@ class Result:
             Estimate(**record["difference"]) if record.get("difference") else None,
             record.get("against"),
             record.get("data", ""),
+            SumRate(**record["sum_rate"]) if record.get("sum_rate") else None,
         )

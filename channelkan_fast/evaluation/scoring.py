@@ -11,12 +11,15 @@ from torch import Tensor
 
 from ..catalog import Forecaster, check_band, load_predictor
 from ..core.errors import InputError
+from ..core.soundings import last_present
 from ..data import Dataset, as_dataset
 from ..data.noise import live_weights, seeded_generator, white_noise
 from ..reference import normalise
 from . import metrics
 from .intervals import Estimate, estimate, independent_groups
-from .results import Errors, Result, Scores
+from .precoding import aligned_nmses
+from .results import Errors, Result, Scores, SumRate
+from .serving import Groups
 
 MOST_SPEED_GROUPS = 13
 
@@ -24,12 +27,15 @@ MOST_SPEED_GROUPS = 13
 def measure(prediction: Tensor, target: Tensor) -> dict[str, Tensor]:
     """Each user's value of the fields of `Scores`, but for those that follow from the steps'."""
     precoded = metrics.precoded_sgcs(prediction, target)
+    aligned, retimed = aligned_nmses(prediction, target)
     # Null subcarriers are NaN, and don't count.
     return {
         "nmse_by_step": metrics.nmse_by_step(prediction, target),
         "sgcs": metrics.sgcs(prediction, target).flatten(1).nanmean(1),
         "spectral_efficiency": metrics.spectral_efficiency(precoded).flatten(1).nanmean(1),
         "bit_error_rate": metrics.bit_error_rate(precoded).flatten(1).nanmean(1),
+        "aligned_nmse": aligned,
+        "retimed_nmse": retimed,
     }
 
 
@@ -47,9 +53,9 @@ def evaluate(
     `dataset` is one of ours or anything that `as_dataset` takes, or a dict of those by name.
     `forecasters` is a list, or a dict by name, of anything that `load_predictor` takes.
 
-    Noise goes on the history, relative to each user's power on the antennas and subcarriers that
-    aren't all zero. `noisy_targets` puts as much on the targets too, as LLM4CP does. Users whose
-    history or target is all zero are left out.
+    Noise goes on the history, relative to each user's power on the antennas, snapshots and
+    subcarriers that aren't all zero. `noisy_targets` puts as much on the targets too, as LLM4CP
+    does. Users whose history or target is all zero are left out.
     """
     if isinstance(forecasters, str) or not isinstance(forecasters, Sequence | Mapping):
         forecasters = [forecasters]
@@ -62,7 +68,8 @@ def evaluate(
             fitted = [replace(fit(each, data), name=str(key)) for key, each in forecasters.items()]
         else:
             fitted = [fit(each, data) for each in forecasters]
-        measured, levels = _measure_all(data, fitted, snrs, noisy_targets, seed, label)
+        groups = Groups(data)
+        measured, levels = _measure_all(data, groups, fitted, snrs, noisy_targets, seed, label)
         for i, snr in enumerate(snrs):
             alike = [
                 _result(each.name, snr, data, {key: v[i, j] for key, v in measured.items()}, levels)
@@ -72,7 +79,10 @@ def evaluate(
             alike[1:] = [
                 replace(r, difference=r.minus(first), against=first.model) for r in alike[1:]
             ]
-            results += [replace(result, data=str(name)) for result in alike]
+            results += [
+                replace(result, data=str(name), sum_rate=_sum_rate(groups, i, j))
+                for j, result in enumerate(alike)
+            ]
     return results
 
 
@@ -87,6 +97,7 @@ def fit(model: Any, dataset: Dataset, **engine: Any) -> Forecaster:
 
 def _measure_all(
     dataset: Dataset,
+    groups: Groups,
     forecasters: Sequence[Forecaster],
     snrs: Sequence[float | None],
     noisy_targets: bool,
@@ -108,18 +119,29 @@ def _measure_all(
         generator = seeded_generator(seed, block.start)
         noise = _noise_for(history, generator) if adds_noise else 0
         target_noise = _noise_for(target, generator) if noisy_targets else 0
+        members = groups.members(block.start, levels[block.start : block.stop] > 0)
+        channel = target[members]
+        groups.add("perfect", channel, channel)
         for i, snr in enumerate(snrs):
             level = 0 if snr is None else 10 ** (-snr / 20)
             seen = history.add(noise, alpha=level)
             truth = target.add(target_noise, alpha=level) if noisy_targets else target
+            groups.add((i, "stale"), last_present(seen[members]).expand_as(channel), channel)
             for j, forecaster in enumerate(forecasters):
-                for name, values in measure(forecaster(seen) * to_target_units, truth).items():
+                prediction = forecaster(seen) * to_target_units
+                groups.add((i, j), prediction[members], channel)
+                for name, values in measure(prediction, truth).items():
                     if name not in measured:
                         measured[name] = np.empty(shape + values.shape[1:], np.float32)
                     measured[name][i, j, block.start : block.stop] = values.numpy()
     if not levels.any():
         raise InputError("there is nothing to score: every user's history or target is all zero")
     return measured, levels
+
+
+def _sum_rate(groups: Groups, snr: int, predictor: int) -> SumRate | None:
+    rates = groups.mean_rates((snr, predictor), (snr, "stale"), "perfect")
+    return SumRate(groups.size, *rates) if rates else None
 
 
 def _result(
@@ -154,7 +176,11 @@ def group_speeds(speeds: np.ndarray) -> dict[float, np.ndarray]:
 
 
 def _noise_for(channel: Tensor, generator: torch.Generator) -> Tensor:
-    return white_noise(channel.shape, generator).mul_(live_weights(channel))
+    """A lost snapshot stays lost, and doesn't thin out the user's power."""
+    present = (torch.view_as_real(channel) != 0).any(1, keepdim=True).any((3, 4))[..., None]
+    share = present.float().mean(2, keepdim=True).clamp(min=1e-9)
+    weights = live_weights(channel) * (present / share.sqrt())
+    return white_noise(channel.shape, generator).mul_(weights)
 
 
 def _average(rows: Mapping[str, np.ndarray], members: np.ndarray | slice) -> Scores:

@@ -66,6 +66,22 @@ def _details(results: Sequence[Result], condition: str) -> Iterator[Table]:
     rows = [[result.model, *score_cells(result.mean)] for result in results]
     title = f"Mean over {first.mean.users:,} samples, {condition}"
     yield Table(title, ["model", *SCORE_HEADERS], rows)
+    yield _for_a_precoder(results, condition)
+
+
+def _for_a_precoder(results: Sequence[Result], condition: str) -> Table:
+    headers = ["channel from", "aligned NMSE", "retimed NMSE"]
+    errors = [(r.model, r.mean.aligned_nmse, r.mean.retimed_nmse) for r in results]
+    rows = [
+        [name, *(ABSENT if e is None else nmse_cell(e) for e in both)] for name, *both in errors
+    ]
+    if served := results[0].sum_rate:
+        headers.append(f"sum rate of {served.users} users")
+        for row, result in zip(rows, results, strict=True):
+            row.append(f"{result.sum_rate.predicted:.2f}" if result.sum_rate else ABSENT)
+        for name, rate in [("stale CSI", served.stale), ("perfect CSI", served.perfect)]:
+            rows.append([name, ABSENT, ABSENT, f"{rate:.2f}"])
+    return Table(f"For a precoder, {condition}", headers, rows)
 
 
 def _side_by_side(

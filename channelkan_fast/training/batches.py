@@ -34,6 +34,7 @@ class Batches:
                     f"make --batch a multiple of {processes.count * links_each}"
                 )
             self.samplers.append(Sampler(dataset, size, recipe.seed, links=not whole_users))
+        self.has_losses = not all(sampler.survey.power.all() for sampler in self.samplers)
 
     def draw(self, step: int) -> tuple[Tensor, Tensor]:
         """This process's share of a batch, `(history, target)`, with each user at unit power."""
@@ -54,8 +55,9 @@ class Batches:
         if self.recipe.snr is not None:
             low, high = self.recipe.snr
             level = 10 ** (draws[1, rank] * ((low - high) / 20) - low / 20)
-            # Silence gets no noise: it is predicted exactly, and so carries no loss.
-            level *= history[:, :, -1:].any((1, 2, 3), keepdim=True)
+            # Silence gets no noise: it is predicted exactly, and a lost snapshot stays lost.
+            heard = history if self.has_losses else history[:, :, -1:]
+            level = level * heard.any((1, 3), keepdim=True)
             history.addcmul_(quick_noise((count, *history.shape), generator)[rank], level)
         if live is not None:  # padding gets no noise, and doesn't thin out the loss
             history.mul_(live)

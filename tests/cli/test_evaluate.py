@@ -50,6 +50,8 @@ def test_tables_json_and_plot_agree_and_a_models_name_stays_text(tmp_path):
     assert ["50", *(f"{r['by_speed'][1]['nmse']:.4f}" for r in results[3:])] in rows
     assert ["2", *(f"{r['nmse_by_step'][1]:.4f}" for r in results[:3])] in rows
     assert [name, "1.0000", "0.00", "0.0000", "0.000", "0.50000"] in rows  # it predicts zeros
+    assert [name, "1.0000", "1.0000", "0.00"] in rows
+    assert ["stale", "CSI", "-", "-", f"{results[0]['sum_rate']['stale']:.2f}"] in rows
     assert all(text in plot.read_text() for text in (name, "Speed", "Steps ahead", "SNR (dB)"))
 
 

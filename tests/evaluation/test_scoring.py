@@ -2,11 +2,13 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 from channelkan_fast import InputError
 from channelkan_fast.catalog import Forecaster, load_predictor
-from channelkan_fast.data import Dataset
+from channelkan_fast.data import Dataset, dataset
 from channelkan_fast.evaluation import Result, evaluate, group_speeds
+from channelkan_fast.evaluation.precoding import sum_rate
 from tests.training.channels import fading
 
 HOLD = load_predictor("hold", 8, 2, 48)
@@ -92,3 +94,40 @@ def test_many_speeds_are_rounded_and_few_are_kept():
     assert list(groups) == list(range(10, 101, 10))
     assert (sum(groups.values()) == 1).all()
     assert list(group_speeds(np.array([3.5, 120, 3.5]))) == [3.5, 120]
+
+
+def test_lost_snapshots_get_no_noise_and_are_not_held():
+    history, target = tones(np.zeros(200)).read(0, 200)
+    history[:, :, 2] = history[::2, :, 5:] = 0
+    (result,) = evaluate(Dataset.from_arrays(history, target), [HOLD], [10])
+    assert result.mean.nmse == pytest.approx(0.1, rel=0.05)
+
+
+def test_the_aligned_measures_forgive_a_phase_and_a_timing():
+    history, target = tones([0.1, 0.2]).read(0, 2)
+    late = target * np.exp(-1j * np.pi * np.arange(48) / 48)
+    turned, delayed = (
+        evaluate(Dataset.from_arrays(history, each), [HOLD])[0].mean for each in (target, late)
+    )
+    assert turned.aligned_nmse < 1e-9 < 1 < turned.nmse
+    assert delayed.aligned_nmse == pytest.approx(1 - np.sinc(0.5) ** 2, abs=1e-3)
+    assert delayed.retimed_nmse < 1e-9
+
+
+@pytest.mark.parametrize("block_size", [2**21, 1])
+def test_the_sum_rate_of_groups_that_span_blocks(block_size, monkeypatch):
+    monkeypatch.setattr(dataset, "BLOCK_SIZE", block_size)
+    random = torch.Generator().manual_seed(0)
+    channel = torch.randn(7, 12, 3, 4, dtype=torch.complex64, generator=random)
+    history, target = channel[:, :, :2], channel[:, :, 2:]
+    data = Dataset.from_arrays(history.numpy(), target.numpy())
+    (result,) = evaluate(data, [lambda past: past[:, :, :1]])
+    rates = [
+        sum_rate(*(each[:6].unflatten(0, (2, 3)) for each in (seen, target))).mean().item()
+        for seen in channel.split(1, dim=2)
+    ]
+    assert result.sum_rate == pytest.approx((3, *rates), rel=1e-4)
+    assert Result.from_json(json.loads(json.dumps(result.as_json()))) == result
+    for part in (np.s_[:1], np.s_[:, :1]):
+        alone = Dataset.from_arrays(history[part].numpy(), target[part].numpy())
+        assert evaluate(alone, ["hold"])[0].sum_rate is None
