@@ -26,7 +26,7 @@ from channelkan_fast.inference.predictor import Predictor
 from channelkan_fast.models.doppler import DopplerKAN
 
 from .doppler_cells import CHECKED_SPEEDS, Cell, checked_cells, training_cell, with_ports
-from .doppler_training import fit
+from .doppler_training import calibrate, fit
 from .shipped import RESULTS
 
 CHECKED_SNRS = (0, 10, 18, 30, 40)
@@ -44,8 +44,8 @@ model_option = click.option("--model", default="doppler")
 @app.command()
 @work_option
 @click.option("--out", type=Path, default=checkpoint.SHIPPED["doppler"])
-@click.option("--cells", default=500, help="Random scenarios to draw users from.")
-@click.option("--steps", default=8000)
+@click.option("--cells", default=1200, help="Random scenarios to draw users from.")
+@click.option("--steps", default=12000)
 def train(work: Path, out: Path, cells: int, steps: int) -> None:
     """Simulate random cells, and train on them from scratch."""
     seeds = track(range(cells), "Simulating")
@@ -54,6 +54,7 @@ def train(work: Path, out: Path, cells: int, steps: int) -> None:
     torch.set_flush_denormal(True)  # saturated units make many, and they are slow
     model = DopplerKAN()
     fit(model, pool, steps, rate=4e-3, seed=0)
+    calibrate(model, pool, users=steps // 2, steps=steps // 2, seed=1)
     model.save(out)
 
 

@@ -66,16 +66,17 @@ def with_ports(scenario: Scenario, ports: int) -> Scenario:
 
 
 def training_cell(seed: int) -> Cell:
-    """A random cell. A quarter are the paper's set-up, and the rest range over everything."""
+    """A random cell. A fifth are the paper's set-up, and the rest range over everything."""
     random = np.random.default_rng([seed, 2])
 
     def pick(*options: Any) -> Any:
         return options[random.integers(len(options))]
 
-    if random.random() < 0.25:
+    if random.random() < 0.2:
         return Cell(Scenario("10:120"))
     # Only the product of speed and period matters, so these reach far into aliasing.
-    speed = pick("0,0,1,2,3,5", "0:15", "5:60", "10:140", "10:140", "60:300", "150:600", ALIASED)
+    slow = "0,0,1,2,3,5", "0,2,3,5,8,12", "0:15", "5:40"
+    speed = pick(*slow, "10:140", "10:140", "60:300", "150:600", ALIASED)
     scenario = Scenario(
         speed,
         period_ms=pick(1, 2, 10) if speed == ALIASED else 0.5,
@@ -83,9 +84,9 @@ def training_cell(seed: int) -> Cell:
         spacing_khz=pick(30, 180, 180, 180, 360),
         history=pick(*[16] * 12, 24, 40),
         antenna=pick("directional", "omni"),
-        los=pick(False, False, True),
+        los=pick(False, True),
     )
-    scenario = with_ports(scenario, pick(1, 2, 4, 8, 16, 32, 32, 64, 64))
+    scenario = with_ports(scenario, pick(1, 2, 4, 4, 8, 16, 32, 32, 64))
     if random.random() < 0.7:
         return Cell(scenario)
     return Cell(replace(scenario, antenna="omni"), pick(*cdl.PROFILES), pick(30, 100, 300, 1000))

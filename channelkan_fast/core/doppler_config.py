@@ -17,9 +17,11 @@ MAX_AHEAD = 1_000_000  # periods, either way
 
 WIDTH = 8  # hidden channels
 DEGREE = 4
-CONSTANTS = 4  # inputs that are the same in every Doppler bin
+CONSTANTS = 5  # inputs that are the same in every Doppler bin
 # The three networks, and the number of log spectra that each takes.
-NETWORKS = {"first": 5, "second": 7, "rest": 5}
+NETWORKS = {"first": 7, "second": 11, "rest": 7}
+CLUES, ERROR_WIDTH = 13, 32
+ERROR_SHAPES = {"hidden": (ERROR_WIDTH, CLUES), "bias": (ERROR_WIDTH,), "output": (ERROR_WIDTH,)}
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,11 @@ class DopplerConfig:
 
     @property
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        networks = {name: network_shapes(spectra) for name, spectra in NETWORKS.items()}
         return {
             f"{network}.{name}": shape
-            for network, spectra in NETWORKS.items()
-            for name, shape in network_shapes(spectra).items()
+            for network, shapes in (networks | {"error": ERROR_SHAPES}).items()
+            for name, shape in shapes.items()
         }
 
     def check_history(self, history: Any) -> None:

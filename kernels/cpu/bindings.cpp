@@ -273,25 +273,107 @@ SpectrumNetwork checked_network(const Arrays& arrays, Index spectra) {
           input(arrays[4], "chebyshev", {Network::kDegree, Network::kWidth})};
 }
 
-// Returns predict(history, ahead, future, threads), which owns a copy of the weights.
-py::cpp_function make_doppler(Index beams, Index sweeps, Index cells, Arrays first, Arrays second,
-                              Arrays rest) {
-  const auto model = std::make_shared<const DopplerModel>(
-      DopplerModel{bounded(beams, "beams", 1, kMostSteps), bounded(sweeps, "sweeps", 1, kMostSteps),
-                   bounded(cells, "cells", 1, kMostSteps), checked_network(first, 5),
-                   checked_network(second, 7), checked_network(rest, 5)});
-  return [model](Array history, std::vector<double> ahead, Array future, Index threads) {
-    const float* in = input<Pair>(history, "history", {kAny, kAny, kAny, kAny});
-    const Index users = history.shape(0), antennas = bounded(history.shape(1), "A", 1, kMostSteps);
-    const Index steps = bounded(history.shape(2), "T", 1, Doppler::kMostSteps);
-    const Index width = bounded(history.shape(3), "K", 1, kMostWidth);
-    const Index instants = bounded(ahead.size(), "P", 1, kMostSteps);
+ErrorNetwork checked_error_network(const Arrays& arrays) {
+  require(arrays.size() == 3, "the error's network", "has three arrays");
+  return {input(arrays[0], "hidden", {ErrorNetwork::kWidth, ErrorNetwork::kClues}),
+          input(arrays[1], "bias", {ErrorNetwork::kWidth}),
+          input(arrays[2], "output", {ErrorNetwork::kWidth})};
+}
+
+// The result owns a copy of the weights.
+DopplerModel make_doppler(Index beams, Index sweeps, Index cells, Arrays first, Arrays second,
+                          Arrays rest, Arrays error) {
+  return {bounded(beams, "beams", 1, kMostSteps),
+          bounded(sweeps, "sweeps", 1, kMostSteps),
+          bounded(cells, "cells", 1, kMostSteps),
+          checked_network(first, 7),
+          checked_network(second, 11),
+          checked_network(rest, 7),
+          checked_error_network(error)};
+}
+
+struct Histories {
+  const float* data;
+  const Index users;
+  const UserShape shape;
+
+  explicit Histories(const Array& history)
+      : data(input<Pair>(history, "history", {kAny, kAny, kAny, kAny})),
+        users(history.shape(0)),
+        shape{bounded(history.shape(1), "A", 1, kMostSteps),
+              bounded(history.shape(2), "T", 1, Soundings::kMostSteps),
+              bounded(history.shape(3), "K", 1, kMostWidth)} {}
+
+  DopplerUser fit(const DopplerModel& model, Index user, int threads) const {
+    return {model, data + user * shape.size(), shape, threads};
+  }
+};
+
+// `ahead` lists the P instants, once for all the users or for each in turn.
+class Forecasts {
+ public:
+  Forecasts(const std::vector<double>& ahead, const Array& future, const MaybeArray& error,
+            Index users, Index antennas, Index width)
+      : ahead_(ahead),
+        futures_(output<Pair>(future, "future", {users, antennas, kAny, width})),
+        instants_(bounded(future.shape(2), "P", 1, kMostSteps)),
+        size_(2 * antennas * instants_ * width),
+        errors_(error ? output(*error, "error", {users, instants_}) : nullptr) {
+    require(std::ssize(ahead) == instants_ || std::ssize(ahead) == users * instants_, "ahead",
+            "has the wrong length");
     for (double instant : ahead) require(std::abs(instant) <= 1e9, "ahead", "is out of range");
-    float* out = output<Pair>(future, "future", {users, antennas, instants, width});
-    run(threads, [&](int team) {
-      predict_doppler(*model, in, out, users, {antennas, steps, width}, ahead, team);
+  }
+
+  void fill(const DopplerModel& model, const DopplerUser& fitted, Index user, int threads) const {
+    fitted.extrapolate(model, &ahead_[user * instants_ % ahead_.size()], instants_,
+                       futures_ + user * size_, errors_ ? errors_ + user * instants_ : nullptr,
+                       threads);
+  }
+
+ private:
+  const std::vector<double>& ahead_;
+  float* const futures_;
+  const Index instants_, size_;
+  float* const errors_;
+};
+
+using Fitted = std::vector<std::shared_ptr<DopplerUser>>;
+
+void forecast_users(const DopplerModel& model, Array history, std::vector<double> ahead,
+                    Array future, MaybeArray error, Index threads) {
+  const Histories in(history);
+  const Forecasts out(ahead, future, error, in.users, in.shape.antennas, in.shape.subcarriers);
+  run(threads, [&](int all) {
+    parallel_jobs(in.users, all, [&](Index user, int team) {
+      out.fill(model, in.fit(model, user, team), user, team);
     });
-  };
+  });
+}
+
+Fitted fit_users(const DopplerModel& model, Array history, Index threads) {
+  const Histories in(history);
+  Fitted fitted(in.users);
+  run(threads, [&](int all) {
+    parallel_jobs(in.users, all, [&](Index user, int team) {
+      fitted[user] = std::make_shared<DopplerUser>(in.fit(model, user, team));
+    });
+  });
+  return fitted;
+}
+
+void extrapolate_users(const DopplerModel& model, Fitted fitted, std::vector<double> ahead,
+                       Array future, Array error, Index threads) {
+  require(!fitted.empty(), "states", "must not be empty");
+  for (const auto& user : fitted)
+    require(user && user->antennas == fitted[0]->antennas &&
+                user->subcarriers == fitted[0]->subcarriers,
+            "states", "must be fits to one number of antennas and of subcarriers");
+  const Forecasts out(ahead, future, error, fitted.size(), fitted[0]->antennas,
+                      fitted[0]->subcarriers);
+  run(threads, [&](int all) {
+    parallel_jobs(fitted.size(), all,
+                  [&](Index user, int team) { out.fill(model, *fitted[user], user, team); });
+  });
 }
 
 // Fastest first. Only the baseline module is safe to ask before the answer is known.
@@ -346,7 +428,14 @@ PYBIND11_MODULE(CHANNELKAN_MODULE, module) {
   module.def("fusion", fusion);
   module.def("fusion_backward", fusion_backward);
   module.def("make_engine", make_engine);
-  module.def("make_doppler", make_doppler);
+  py::class_<DopplerUser, std::shared_ptr<DopplerUser>>(module, "DopplerUser")
+      .def_readonly("antennas", &DopplerUser::antennas)
+      .def_readonly("subcarriers", &DopplerUser::subcarriers);
+  py::class_<DopplerModel>(module, "DopplerModel")
+      .def(py::init(&make_doppler))
+      .def("forecast", forecast_users)
+      .def("fit", fit_users)
+      .def("extrapolate", extrapolate_users);
   module.def("default_threads", [] { return omp_get_max_threads(); });
   module.def("supported_isas", supported_isas);
   module.def("has_bf16_products", Bf16Pairs::available);

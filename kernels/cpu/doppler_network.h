@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 
 #include "chebyshev.h"
 
@@ -28,8 +29,8 @@ INLINE Vec exponential(Vec x) {
 
 class SpectrumNetwork {
  public:
-  static constexpr int kWidth = 8, kChannels = kWidth + 1, kDegree = 4, kConstants = 4;
-  static constexpr Index kMostSpectra = 7, kMostBins = 256;
+  static constexpr int kWidth = 8, kChannels = kWidth + 1, kDegree = 4, kConstants = 5;
+  static constexpr Index kMostSpectra = 11, kMostAtOnce = 4, kMostBins = 256;
 
   // A row of bins, with a vector on either side that continues it round the circle.
   static constexpr Index kRow = kMostBins + 2 * kLanes;
@@ -54,31 +55,36 @@ class SpectrumNetwork {
     }
   }
 
-  // Sets `sums` to the convolution of some inputs' logs, the first of which is input `first`.
-  // The convolution is linear, so inputs that cells share go through it once.
+  // Sets `sums` to any `earlier` ones plus the convolution of some inputs' logs, the first of which
+  // is input `first`. The convolution is linear, so inputs that cells share go through it once.
   void convolve(Index first, std::initializer_list<const float*> spectra, Index bins,
-                Sums* sums) const {
-    alignas(Vec) float logs[kMostSpectra * kRow];
+                const Sums* earlier, Sums* sums) const {
+    alignas(Vec) float logs[kMostAtOnce * kRow];
     const Rows rows{logs + kLanes, bins + 2 * kLanes};
     const Index count = take_logs(spectra, rows, bins);
     for (Index f = 0; f < bins; f += kLanes) {
-      Sums sum{};
+      Sums sum = earlier ? earlier[f / kLanes] : Sums{};
       add_convolution<kChannels, 1>(rows.from(0, f), count, first_ + 3 * first, sum.data());
       sums[f / kLanes] = sum;
     }
   }
 
-  // The whole network, given the leading inputs and two shared convolutions of the others.
+  // The whole network, given the leading inputs and one or two shared convolutions of the others.
   // `spectrum` may be one of the inputs.
   void enhance(std::initializer_list<const float*> spectra, std::array<float, kConstants> constants,
                const Sums* shared, const Sums* also_shared, Index bins, float* spectrum) const {
-    alignas(Vec) float logs[kMostSpectra * kRow], activations[kChannels * kRow];
+    alignas(Vec) float logs[kMostAtOnce * kRow], activations[kChannels * kRow];
     const Rows inputs{logs + kLanes, bins + 2 * kLanes};
     const Rows hidden{activations + kLanes, inputs.stride};
     const Index count = take_logs(spectra, inputs, bins);
-    Vec levels = splat(1);
-    UNROLL for (int i = 0; i < kConstants; ++i) levels[i] = constants[i];
-    levels = logarithm(levels);
+    float levels[padded(kConstants)];
+    for (Index i = 0; i < kConstants; i += kLanes) {
+      Vec some = splat(1);
+      UNROLL for (Index j = i; j < std::min<Index>(kConstants, i + kLanes); ++j) {
+        some[j - i] = constants[j];
+      }
+      store(levels + i, logarithm(some));
+    }
     float start[kChannels];
     UNROLL for (int c = 0; c < kChannels; ++c) {
       start[c] = constants_[kConstants][c];
@@ -86,11 +92,9 @@ class SpectrumNetwork {
     }
     for (Index f = 0; f < bins; f += kLanes) {
       Vec sum[kChannels];
-      UNROLL for (int c = 0; c < kChannels; ++c) sum[c] = splat(start[c]);
-      if (shared) {
-        UNROLL for (int c = 0; c < kChannels; ++c) {
-          sum[c] += shared[f / kLanes][c] + also_shared[f / kLanes][c];
-        }
+      UNROLL for (int c = 0; c < kChannels; ++c) sum[c] = start[c] + shared[f / kLanes][c];
+      if (also_shared) {
+        UNROLL for (int c = 0; c < kChannels; ++c) sum[c] += also_shared[f / kLanes][c];
       }
       add_convolution<kChannels, 1>(inputs.from(0, f), count, first_, sum);
       UNROLL for (int c = 0; c < kWidth; ++c) store(hidden[c] + f, at_least(sum[c], Vec{}));
@@ -151,6 +155,36 @@ class SpectrumNetwork {
   float first_[3 * kMostSpectra][kChannels] = {}, constants_[kConstants + 1][kChannels];
   float hidden_[3 * kWidth][kWidth], bias_[kWidth], offset_ = 0;
   std::array<float, kDegree> powers_[kWidth];
+};
+
+// From the clues to the expected NMSE.
+class ErrorNetwork {
+ public:
+  static constexpr int kClues = 13, kWidth = 32;
+  using Clues = std::array<float, kClues>;
+
+  ErrorNetwork(const float* hidden, const float* bias, const float* output) {
+    for (int unit = 0; unit < kWidth; ++unit)
+      for (int i = 0; i < kClues; ++i) hidden_[i][unit] = hidden[unit * kClues + i] / 4;
+    std::copy_n(bias, kWidth, bias_);
+    std::copy_n(output, kWidth, output_);
+  }
+
+  float operator()(const Clues& clues) const {
+    Vec units[kWidth / kLanes], correction{};
+    for (Index v = 0; v < kWidth / kLanes; ++v) units[v] = load(bias_ + v * kLanes);
+    for (int i = 0; i < kClues; ++i) {
+      const float level = std::log(clues[i]);
+      for (Index v = 0; v < kWidth / kLanes; ++v) units[v] += level * load(hidden_[i] + v * kLanes);
+    }
+    tanh_in_place(units);
+    for (Index v = 0; v < kWidth / kLanes; ++v) correction += units[v] * load(output_ + v * kLanes);
+    const float missed = clues[1] + clues[2], caught = std::max(clues[0] - missed, 1e-7f);
+    return missed / (missed + caught * std::exp(-lane_sum(correction)[0]));
+  }
+
+ private:
+  float hidden_[kClues][kWidth], bias_[kWidth], output_[kWidth];
 };
 
 }  // namespace CHANNELKAN_NAMESPACE

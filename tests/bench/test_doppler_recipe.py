@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from bench.study.doppler_training import fit
+from bench.study.doppler_training import calibrate, fit
 from channelkan_fast.core.errors import InputError
 from channelkan_fast.data.simulate import cdl
 from channelkan_fast.data.simulate.scenario import Scenario
-from channelkan_fast.evaluation.metrics import nmse
+from channelkan_fast.evaluation.metrics import nmse, nmse_by_step
 from channelkan_fast.models.doppler import DopplerKAN
 from tests.support.doppler_channels import noisy, user
 
@@ -19,6 +19,21 @@ def test_training_lowers_the_error():
     before = nmse(model(heard), future)
     fit(model, [(history, future)], steps=20, rate=0.02, seed=0)
     assert nmse(model(heard), future) < 0.8 * before
+
+
+def test_calibration_brings_the_expected_error_near_the_true_one():
+    history, future = (part[None] for part in user(4, 6, count=20))
+    model, heard = DopplerKAN(), noisy(history)
+
+    def miss():
+        channel, error = model.forecast(heard)
+        return (error / nmse_by_step(channel, future)).log().abs().mean()
+
+    model.error.bias += 1
+    model.error.output += 0.2
+    before = miss()
+    calibrate(model, [(history, future)], users=20, steps=100, seed=0)
+    assert miss() < 0.5 * before
 
 
 def test_cdl_users_move_at_their_own_speeds():

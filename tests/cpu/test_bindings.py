@@ -9,7 +9,7 @@ from channelkan_fast.kernels import cpu
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from channelkan_fast.core.doppler_config import NETWORKS, network_shapes
+from channelkan_fast.core.doppler_config import ERROR_SHAPES, NETWORKS, network_shapes
 
 SIZE = st.integers(1, 6) | st.sampled_from([8, 15, 16, 17, 33, 49, 67])
 THREADS = st.sampled_from([1, 2, 3])
@@ -161,22 +161,23 @@ def run_engine(*arguments):
 
 @st.composite
 def doppler_calls(draw):
-    """The arguments of `make_doppler`, and of the function that it returns."""
+    """The arguments of `DopplerModel`, and of its `forecast`."""
     effort = [draw(st.sampled_from(options)) for options in ([1, 12, 17], [1, 3], [1, 6, 40])]
     networks = [
-        [values(draw, *shape) for shape in network_shapes(spectra).values()]
-        for spectra in NETWORKS.values()
+        [values(draw, *shape) for shape in shapes.values()]
+        for shapes in [*map(network_shapes, NETWORKS.values()), ERROR_SHAPES]
     ]
     links, steps = (draw(st.integers(1, 3)), draw(SIZE)), min(draw(SIZE), 64)
     width = draw(st.sampled_from([1, 2, 9]))
     ahead = draw(st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=5))
     history = values(draw, *links, steps, width, dtype=np.complex64)
     future = np.empty((*links, len(ahead), width), np.complex64)
-    return [*effort, *networks, history, ahead, future, draw(THREADS)]
+    error = np.empty((links[0], len(ahead)), np.float32)
+    return [*effort, *networks, history, ahead, future, error, draw(THREADS)]
 
 
 def run_doppler(*arguments):
-    cpu.native().make_doppler(*arguments[:-4])(*arguments[-4:])
+    cpu.native().DopplerModel(*arguments[:-5]).forecast(*arguments[-5:])
 
 
 def with_one_changed(data, arguments, change):

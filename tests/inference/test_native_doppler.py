@@ -5,6 +5,7 @@ import torch
 
 from channelkan_fast.core.errors import InputError
 from channelkan_fast.evaluation.metrics import nmse
+from channelkan_fast.evaluation.precoding import aligned_nmse
 from channelkan_fast.inference.predictor import Predictor
 from channelkan_fast.models.doppler import DopplerKAN
 from tests.support.doppler_channels import distance, noisy, user
@@ -15,6 +16,15 @@ def predict(request):
     if request.param == "reference":
         return DopplerKAN.load("doppler").requires_grad_(False)
     return Predictor()
+
+
+@pytest.fixture(scope="module")
+def forecast(predict):
+    if isinstance(predict, DopplerKAN):
+        return predict.forecast
+    return lambda history, ahead=None: map(
+        torch.from_numpy, predict._engine.forecast(history.numpy(), ahead)
+    )
 
 
 def test_it_beats_ar(predict):
@@ -28,6 +38,15 @@ def test_it_predicts_between_periods_and_denoises(predict):
     history, future = user(ahead=ahead)
     errors = (predict(noisy(history), ahead) - future).abs().square().mean((0, 2))
     assert (errors < 0.01).all()  # the noise's own power
+
+
+@pytest.mark.parametrize("offset", [0.3, 0.5, -0.45])
+def test_a_carrier_offset_leaves_the_instants_between_periods_whole(predict, offset):
+    history, future = user(ahead=[0.5])
+    result = predict(
+        noisy(history) * torch.exp(2j * torch.pi * offset * torch.arange(16))[:, None], [0.5]
+    )
+    assert aligned_nmse(result, future) < 0.01
 
 
 def test_an_instant_does_not_depend_on_the_others(predict):
@@ -72,6 +91,64 @@ def test_zeros_give_zeros(predict):
 def test_one_snapshot_is_held(predict):
     history = user(steps=1)[0]
     assert torch.equal(predict(history, [0.5, 3]), history.expand(-1, 2, -1))
+
+
+@pytest.mark.parametrize("mark", [0, torch.nan, torch.inf])
+def test_snapshots_before_a_loss_still_help(predict, mark):
+    history, future = user(16, 24, count=40)
+    history = noisy(history)
+    since_the_last_loss = nmse(predict(history[:, 13:]), future)
+    history[:, [1, 4, 7, 8, 12], slice(None) if mark == 0 else 3] = mark
+    assert nmse(predict(history), future) < since_the_last_loss
+
+
+def test_losses_at_the_ends_only_shorten_the_history(predict):
+    history = noisy(user()[0])
+    short = predict(history[:, 3:-2], [3, 4.5])
+    history[:, :3] = history[:, -2:] = 0
+    assert distance(predict(history, [1, 2.5]), short) < 1e-3
+
+
+def test_the_only_snapshot_that_arrived_is_held(forecast):
+    history = user()[0]
+    history[:, :5], history[:, 6:] = torch.nan, 0
+    channel, error = forecast(history, [1])
+    assert torch.equal(channel, history[:, 5:6])
+    assert error == 1
+
+
+@pytest.mark.parametrize("steps", [2, 3, 5])
+@pytest.mark.parametrize("doppler", [0.003, 0.03, 0.3])
+def test_a_short_history_beats_holding(predict, steps, doppler):
+    history, future = user(16, 48, steps, count=40, doppler=doppler)
+    history = noisy(history)
+    assert nmse(predict(history), future) < nmse(history[:, -1:].expand_as(future), future)
+
+
+def test_null_subcarriers_stay_zero_and_spare_the_others(predict):
+    history, future = user(16, 48, count=20)
+    history, live = noisy(history), torch.ones(48, dtype=torch.bool)
+    live[[0, 1, 2, 24, 46, 47]] = False
+    result, narrow = predict(history * live), predict(history[..., 3:46])[..., live[3:46]]
+    assert not result[..., ~live].any()
+    assert nmse(result[..., live], future[..., live]) < 1.2 * nmse(narrow, future[..., live])
+
+
+@pytest.mark.parametrize(("doppler", "snr_db"), [(0.03, 30), (0.1, 5), (0.1, 20), (3, 20)])
+def test_the_expected_error_is_within_3_db(forecast, doppler, snr_db):
+    history, future = user(16, 48, count=1000 if doppler > 1 else 100, doppler=doppler)
+    channel, error = forecast(noisy(history, snr_db))
+    assert abs((error.mean() / nmse(channel, future)).log2()) < 1
+
+
+def test_far_ahead_it_gives_zero_and_says_so(forecast):
+    ahead = [32, 48, 64, 128, 1000]
+    history, future = user(count=40, ahead=ahead)
+    channel, error = forecast(noisy(history), ahead)
+    assert ((channel - future).norm(dim=(0, 2)) < 1.1 * future.norm(dim=(0, 2))).all()
+    assert (error > 0.5).all()
+    assert error[-1] > 0.99
+    assert channel[:, -1].abs().max() < 1e-6
 
 
 def test_white_noise_gives_nearly_zero(predict):
