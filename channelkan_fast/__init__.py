@@ -9,7 +9,9 @@ from .core.errors import BackendError, InputError
 
 if TYPE_CHECKING:
     from . import ops
+    from .inference.engines.tracking import Forecast
     from .inference.predictor import Predictor
+    from .inference.tracker import Tracker
     from .models.channelkan import ChannelKAN
     from .models.doppler import DopplerKAN
     from .models.layers import ChebyKAN, ChebyKANLinear, SpectralTopK
@@ -23,9 +25,11 @@ __all__ = [
     "Config",
     "DopplerConfig",
     "DopplerKAN",
+    "Forecast",
     "InputError",
     "Predictor",
     "SpectralTopK",
+    "Tracker",
     "ops",
 ]
 
@@ -37,6 +41,8 @@ _LAZY_NAMES = {
     "ChebyKANLinear": "models.layers",
     "SpectralTopK": "models.layers",
     "Predictor": "inference.predictor",
+    "Forecast": "inference.engines.tracking",
+    "Tracker": "inference.tracker",
 }
 
 

@@ -13,6 +13,7 @@ from ..core.errors import InputError
 from ..core.paths import PathLike
 from ..core.shapes import check_snapshot
 from .engines import Plan, make_engine
+from .engines.tracking import Forecast, tracking
 from .stream import Stream
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 PRECISIONS = ("fp32", "bf16")
 
 
-def _make_plan(
+def make_plan(
     model: "Model | Checkpoint | PathLike", config: Config | None, precision: str
 ) -> Plan:
     if precision not in PRECISIONS:
@@ -78,7 +79,7 @@ class Predictor:
         *,
         config: Config | None = None,
     ) -> None:
-        self._start(_make_plan(model, config, precision), device, backend)
+        self._start(make_plan(model, config, precision), device, backend)
 
     def _start(self, plan: Plan, device: "str | torch.device", backend: str) -> None:
         self.config = plan.config
@@ -102,6 +103,13 @@ class Predictor:
         engine = self._engine
         future = engine.predict(engine.adopt(history), **self._options(ahead))
         return engine.hand_back(future, history)
+
+    def forecast(self, history: Any, ahead: Any = None) -> Forecast:
+        """A call's result as `channel`, with its expected NMSE `[..., P]` as `error`."""
+        engine = tracking(self._engine, self._recipe[0], "forecast")
+        self.config.check_history(history)
+        channel, error = engine.forecast(engine.adopt(history), **self._options(ahead))
+        return Forecast(engine.hand_back(channel, history), engine.hand_back_error(error, history))
 
     def step(self, snapshot: Any, ahead: Any = None) -> Any | None:
         """Takes the next snapshot `[..., A, K]`. Returns None until T are in, then a prediction."""

@@ -1,5 +1,6 @@
 """What the CPU engines share: NumPy arrays in and out. torch is imported only for a tensor."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +41,24 @@ class HostEngine:
         )
         rows[..., oldest, :] = snapshot
         return Ring(rows, (oldest + 1) % steps)
+
+    def keep(self, sounding: np.ndarray) -> np.ndarray:
+        return sounding.copy()
+
+    def stack(self, windows: Sequence[Sequence[Any]]) -> np.ndarray:
+        *outer, subcarriers = windows[0][-1].shape
+        history = np.empty((len(windows), *outer, len(windows[0]), subcarriers), np.complex64)
+        for user, rows in zip(history, windows, strict=True):
+            for step, row in enumerate(rows):
+                user[..., step, :] = 0 if row is None else row
+        return history.reshape(-1, *history.shape[-3:])
+
+    def hand_back_error(self, error: np.ndarray, like: Any) -> Any:
+        if isinstance(like, np.ndarray):
+            return error
+        import torch
+
+        return torch.from_numpy(error).to(like.device)
 
     def hand_back(self, future: np.ndarray, like: Any) -> Any:
         if isinstance(like, np.ndarray):

@@ -1,7 +1,7 @@
 """The engine that calls a torch module: the reference, a baseline or a customised model."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,7 +24,8 @@ class ModuleEngine:
             self._run = plan.module.to(device).float()
             vars(plan.module)["backend"] = backend
         elif plan.stored:
-            self._run = restore_model(plan.stored, backend).to(device).eval().forward
+            self._model: Any = restore_model(plan.stored, backend).to(device).eval()
+            self._run = self._model.forward
         else:
             self._run = partial(ops.ar_forecast, horizon=plan.config.horizon, backend=backend)
 
@@ -47,6 +48,31 @@ class ModuleEngine:
             return self._run(history, **options)
         # The copies keep that `forward` from changing its input, or a result that it gave earlier.
         return self._run(history.to(torch.complex64, copy=True), **options).clone()
+
+    @torch.no_grad()
+    def forecast(self, history: Tensor, ahead: Any = None) -> tuple[Tensor, Tensor]:
+        return self._model.forecast(history, ahead)
+
+    def keep(self, sounding: Tensor) -> Tensor:
+        return sounding.clone()
+
+    def stack(self, windows: Sequence[Sequence[Any]]) -> Tensor:
+        lost = torch.zeros_like(windows[0][-1])
+        users = [torch.stack([lost if r is None else r for r in rows], -2) for rows in windows]
+        return torch.stack(users).flatten(0, -4)
+
+    def fit(self, history: Tensor) -> list[Tensor]:
+        """A module can't keep its fit, so a state is the history itself."""
+        return [user.clone() for user in history]  # a view would keep the whole batch alive
+
+    def extrapolate(self, states: Sequence[Tensor], ahead: np.ndarray) -> tuple[Tensor, Tensor]:
+        channels, errors = zip(*map(self.forecast, states, ahead), strict=True)
+        return torch.stack(channels), torch.stack(errors)
+
+    def hand_back_error(self, error: Tensor, like: Any) -> Any:
+        if isinstance(like, Tensor):
+            return error.to(like.device, torch.float32)
+        return self.hand_back(error, like[..., :0].real.astype(np.float32))
 
     def hand_back(self, future: Tensor, like: Any) -> Any:
         if isinstance(like, Tensor):
