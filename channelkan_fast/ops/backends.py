@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..core.errors import BackendError, InputError
+from .transforms import is_exporting_onnx
 
 BACKENDS = ("auto", "native", "triton", "reference")
 TRITON_INSTALLED = find_spec("triton") is not None
@@ -81,7 +82,10 @@ def kernels(backend: str) -> Any:
 
 def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
     """A context in which work on `tensor`'s device keeps its dtypes."""
-    if tensor.is_meta:  # it has no autocast, and torch refuses to turn that off
+    # torch refuses it for the meta device, and the ONNX exporter would trace the region again.
+    if tensor.is_meta or (
+        is_exporting_onnx() and not torch.is_autocast_enabled(tensor.device.type)
+    ):
         return nullcontext()
     return torch.autocast(tensor.device.type, enabled=False)
 
