@@ -5,6 +5,7 @@ import io
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from .results import Result, SumRate
 from .tables import Table, tables
 
 REPORT_VERSION = 1
+_MOST_FLOATS = 16  # LaTeX fails when too many tables wait for a place
 _LATEX_TEXT = str.maketrans(
     {letter: f"\\{letter}" for letter in "#$%&_{}"}
     | {letter: f"{{{letter}}}" for letter in "[]*`'"}  # not a row's option, nor a ligature
@@ -76,7 +78,8 @@ def _spreadsheet_cell(value: Any) -> Any:
 
 def as_latex(results: Sequence[Result]) -> str:
     """The terminal's tables, to `\\input` in a document that loads booktabs."""
-    return "\n".join([f"{LATEX_START}; it needs booktabs.", *map(_latex_table, tables(results))])
+    groups = batched(map(_latex_table, tables(results)), _MOST_FLOATS)
+    return f"{LATEX_START}; it needs booktabs.\n" + "\\clearpage\n".join(map("\n".join, groups))
 
 
 def _latex_table(table: Table) -> str:

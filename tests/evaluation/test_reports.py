@@ -42,6 +42,11 @@ def test_latex_has_a_column_for_each_data_set_and_names_as_text(results):
     assert " & ".join(["ar", *cells]) + r" \\" in text.splitlines()
 
 
+def test_latex_gets_to_place_its_tables_before_they_pile_up():
+    pages = as_latex(evaluate(dataset(), ["hold"], range(20))).split(r"\clearpage")
+    assert max(page.count(r"\begin{table}") for page in pages) == 16
+
+
 @pytest.mark.parametrize("name", ["paper.tex", "sheet.csv"])
 def test_only_an_earlier_report_is_replaced(results, tmp_path, name):
     for _ in range(2):
