@@ -101,7 +101,15 @@ def command_line(name: str, history: Path, model: Path, steps: int) -> list[str]
         "inspect": [],
         "evaluate": ["--model", model, "--snr", 18],
         "predict": ["--model", model, "--out", history.with_name("prediction.mat")],
-        "train": ["--preset", preset, "--steps", steps, "--out", history.with_name("trained")],
+        "train": [
+            "--preset",
+            preset,
+            "--optimiser=adam",
+            "--steps",
+            steps,
+            "--out",
+            history.with_name("trained"),
+        ],
     }
     return [command, str(history), *map(str, options[command])]
 

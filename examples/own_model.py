@@ -12,7 +12,7 @@ from torch import Tensor, nn
 import channelkan_fast as ck
 from channelkan_fast.data.simulate import Scenario, simulate
 from channelkan_fast.evaluation import evaluate, print_results, write_report
-from channelkan_fast.evaluation.model_plots import plot_kan
+from channelkan_fast.evaluation.model_plots import plot_doppler, plot_kan
 from channelkan_fast.evaluation.plots import plot_results
 from channelkan_fast.training import Recipe, train
 
@@ -68,7 +68,8 @@ def main(folder: Path, steps: int = 2000, users: int = 200) -> None:
     train(model, Paths(range(users, 11 * users)), recipe, folder / "tap-filter.safetensors")
 
     cell = Scenario(rows=2, columns=2, subcarriers=SUBCARRIERS)
-    data = {"toy paths": Paths(range(users)), "3GPP UMa": simulate(users, cell, seed=0)}
+    simulated = simulate(users, cell, seed=0)
+    data = {"toy paths": Paths(range(users)), "3GPP UMa": simulated}
     models = {"TapFilter": model, "DopplerKAN": ck.Predictor(), "ar": "ar", "hold": "hold"}
     results = evaluate(data, models, snrs=[18])
     print_results(results)
@@ -77,6 +78,7 @@ def main(folder: Path, steps: int = 2000, users: int = 200) -> None:
         write_report(results, folder / name)
     plot_results(results, folder / "nmse.png")
     plot_kan(model, folder / "kan.png")
+    plot_doppler(simulated[0][0], folder / "doppler.png", period_ms=cell.period_ms)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The fused kernels: `cpu` in C++ and `gpu` in Triton. Both offer the same launchers."""
+"""The fused kernels: `cpu` in C++ and `gpu` in Triton. A launcher has the name of its op."""
 
 
 class BackendError(RuntimeError):

@@ -1,4 +1,4 @@
-"""ChannelKAN as an ordinary `nn.Module`: the same ops in the same order on every back end."""
+"""ChannelKAN as an ordinary `nn.Module`, composed from the differentiable ops."""
 
 from typing import Any, Self
 

@@ -76,7 +76,7 @@ def choose(backend: str, x: Tensor, *weights: Tensor | None) -> str:
 
 @functools.cache
 def kernels(backend: str) -> Any:
-    """The module with a back end's launchers. Both modules use the same names."""
+    """The module with a back end's launchers, each named after its op."""
     return import_module(f"channelkan_fast.kernels.{_LAUNCHERS[backend]}")
 
 
