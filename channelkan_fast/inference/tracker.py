@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +33,7 @@ class _Track:
     shape: tuple[int, ...]
     like: Any  # an empty array of the caller's kind
     window: Window
+    band: np.ndarray | None = None  # the subcarriers that the last sounding covered
     states: Sequence[Any] | None = None  # the fit, once a prediction has needed it
 
 
@@ -81,13 +82,12 @@ class Tracker:
         self._start()
         self._tracks = self._converted(lambda array: self._engine.keep(self._engine.adopt(array)))
 
-    def _converted(self, convert: Any) -> dict[Hashable, _Track]:
+    def _converted(self, convert: Callable[[Any], Any]) -> dict[Hashable, _Track]:
         tracks = {}
         for user, track in self._tracks.copy().items():
             soundings = {age: convert(each) for age, each in track.window.soundings.items()}
-            tracks[user] = _Track(
-                track.shape, track.like, replace(track.window, soundings=soundings)
-            )
+            window = replace(track.window, soundings=soundings)
+            tracks[user] = replace(track, window=window, states=None)
         return tracks
 
     def __len__(self) -> int:
@@ -107,19 +107,21 @@ class Tracker:
         if 0 in shape:
             raise InputError(f"the sounding is empty: its shape is {shape}")
         adopted, like = self._engine.adopt(sounding), _empty_like(sounding)
-        kept = None if _is_seen_lost(sounding) else self._engine.keep(adopted)
+        band = _heard_subcarriers(sounding)
+        kept = self._engine.keep(adopted) if band is None or band.any() else None
         with self._lock.current:
             track = self._tracks.get(user) or self._new_track(shape, like)
-            if shape != track.shape:
-                raise InputError(
-                    f"user {user!r}: the sounding has the shape {shape}, but the earlier ones had "
-                    f"{track.shape}: drop the user to start again"
-                )
-            if kept is not None:
-                try:
-                    track = _Track(shape, like, track.window.added(kept, time))
-                except InputError as error:
-                    raise InputError(f"user {user!r}: {error}") from None
+            try:
+                if shape != track.shape:
+                    raise InputError(
+                        f"the sounding has the shape {shape}, but the earlier ones had "
+                        f"{track.shape}: drop the user to start again"
+                    )
+                if kept is not None:
+                    _check_band(band, track.band)
+                    track = _Track(shape, like, track.window.added(kept, time), band)
+            except InputError as error:
+                raise InputError(f"user {user!r}: {error}") from None
             self._tracks[user] = track
 
     def _new_track(self, shape: tuple[int, ...], like: Any) -> _Track:
@@ -160,6 +162,7 @@ class Tracker:
         )
 
     def _find(self, users: Iterable[Hashable]) -> list[tuple[Hashable, _Track]]:
+        users = _on_host(users)
         if isinstance(users, str | bytes | set | frozenset) or not isinstance(users, Iterable):
             raise InputError(f"users must be a list of users, not {type(users).__name__}")
         named: list[tuple[Hashable, _Track]] = []
@@ -177,16 +180,15 @@ class Tracker:
 
     def _ahead(self, named: list[tuple[Hashable, _Track]], times: np.ndarray) -> np.ndarray:
         """`[U, P]`: the rows from each user's last sounding to each time."""
-        windows = [track.window for _, track in named]
-        last, stride, heard = np.array([(w.time, w.stride, bool(w.soundings)) for w in windows]).T
-        elapsed = np.where(heard[:, None], times - last[:, None], 0)
-        if (far := np.abs(elapsed).max(1) > MAX_AHEAD * self._period).any():
-            user, track = named[far.argmax()]
+        grids = np.array([(track.window.time, track.window.spacing) for _, track in named])
+        ahead = (times - grids[:, :1]) / grids[:, 1:]
+        if abs(ahead).max() > MAX_AHEAD:
+            user, track = named[abs(ahead).max(1).argmax()]
             raise InputError(
                 f"user {user!r}: the times must be within {MAX_AHEAD:,} periods of the last "
                 f"sounding, at {track.window.time} s: are they on the same clock?"
             )
-        return elapsed / (stride[:, None] * self._period)
+        return ahead
 
     def _fit(self, tracks: list[_Track]) -> None:
         """Fits those that have sounded since their last fit, in one batch for each length."""
@@ -212,12 +214,26 @@ def _check_key(user: Hashable) -> None:
         raise InputError(f"a user must be hashable, and a {type(user).__name__} isn't") from None
 
 
-def _is_seen_lost(sounding: Any) -> bool:
-    """On a GPU, looking would wait for the device, so a lost sounding takes its row there."""
+def _heard_subcarriers(sounding: Any) -> np.ndarray | None:
+    """Bool `[K]`, all False if it is lost. None on a GPU, where looking would wait for it."""
     if not (isinstance(sounding, np.ndarray) or getattr(sounding, "is_cpu", False)):
-        return False
-    sizes = abs(sounding).sum((-2, -1))
-    return not ((sizes > 0) & (sizes < math.inf)).any()
+        return None
+    sizes = abs(sounding)
+    heard = (sizes > 0).any(-2) & (sizes < math.inf).all((-2, -1))[..., None]
+    return np.asarray(heard).reshape(-1, sounding.shape[-1]).any(0)
+
+
+def _check_band(band: np.ndarray | None, earlier: np.ndarray | None) -> None:
+    """Zeros that hop would pass for fading. A few may be a coarse quantiser's."""
+    if (
+        band is not None
+        and earlier is not None
+        and np.count_nonzero(band != earlier) > len(band) / 4
+    ):
+        raise InputError(
+            "the sounding is zero on other subcarriers than the last one: track each sub-band of "
+            "a hopping user as a user of its own, or drop a user whose band has changed"
+        )
 
 
 def _empty_like(array: Any) -> Any:
@@ -225,8 +241,14 @@ def _empty_like(array: Any) -> Any:
     return array.new_empty(0) if hasattr(array, "new_empty") else array[..., :0].copy()
 
 
+def _on_host(value: Any) -> Any:
+    """Any library's array as Python's numbers. A date is left, lest its ticks pass for seconds."""
+    is_date = getattr(getattr(value, "dtype", None), "kind", None) in ("m", "M")
+    return value.tolist() if hasattr(value, "tolist") and not is_date else value
+
+
 def _seconds(name: str, value: Any) -> float:
-    number = value.tolist() if hasattr(value, "tolist") else value
+    number = _on_host(value)
     if type(number) not in (int, float) or not abs(number) < 1e300:
         raise InputError(f"{name} must be a finite number of seconds, not {value!r}")
     return float(number)
@@ -234,7 +256,7 @@ def _seconds(name: str, value: Any) -> float:
 
 def _instants(times: Any, users: int) -> np.ndarray:
     try:
-        values = np.asarray(times.tolist() if hasattr(times, "tolist") else times)
+        values = np.asarray(_on_host(times))
     except ValueError:
         values = np.asarray(None)
     if values.dtype.kind not in "iuf" or not values.ndim or values.shape[:-1] not in ((), (users,)):

@@ -27,8 +27,15 @@ class Window:
     soundings: Mapping[int, Any] = field(default_factory=dict)
     stride: int = 1
 
+    @property
+    def spacing(self) -> float:
+        """The seconds between rows. With no soundings, every instant is alike."""
+        return self.stride * self.period if self.soundings else math.inf
+
     def rows(self) -> list[Any | None]:
         """From the oldest sounding to the newest, with None for each that is missing."""
+        if len(self.soundings) == 2 and self.stride > 2:  # one long gap: a silence, not a schedule
+            return [self.soundings[0]]
         return [self.soundings.get(age) for age in range(max(self.soundings), -1, -self.stride)]
 
     def added(self, sounding: Any, time: float) -> "Window":

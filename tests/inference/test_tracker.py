@@ -146,7 +146,7 @@ def test_leading_axes_and_tensors(which):
     for slot in range(6):
         for user in range(2):
             tracker.update(user, history[user, :, :, slot], torch.tensor(slot * PERIOD))
-    result = tracker.predict(range(2), torch.tensor((5 + AHEAD) * PERIOD))
+    result = tracker.predict(torch.arange(2), torch.tensor((5 + AHEAD) * PERIOD))
     assert (result.channel.dtype, result.error.dtype) == (torch.complex128, torch.float32)
     assert_close(result, Predictor(backend=which).forecast(history, AHEAD))
 
@@ -171,6 +171,8 @@ ONES = np.ones((4, 6), np.complex64)
         ("update", (0, ONES, -1), "too long before"),
         ("update", (0, ONES, np.nan), "finite number of seconds"),
         ("update", (0, ONES, "now"), "finite number of seconds"),
+        ("update", (0, ONES, np.timedelta64(5, "ns")), "finite number of seconds"),
+        ("update", (0, ONES * (np.arange(6) < 3), 4 * PERIOD), "hopping"),
         ("update", (0, ONES[:2], 4 * PERIOD), r"earlier ones had \(4, 6\)"),
         ("update", (0, ONES.real, 4 * PERIOD), "complex"),
         ("update", (0, ONES[None][:0], 4 * PERIOD), "empty"),

@@ -26,7 +26,8 @@ def window_of(slots, start=0.0, period=PERIOD):
         ([3, 0, 2], [0, None, 2, 3], 1),
         (range(0, 80, 4), list(range(16, 80, 4)), 4),
         ([0, 4, 10], [0, None, 4, None, None, 10], 2),
-        ([0, 1, 17], [1, 17], 16),
+        ([0, 1, 17], [17], 16),
+        ([0, 1, 17, 33], [1, 17, 33], 16),
         ([0, 1, 18], [18], 1),
     ],
 )
@@ -53,7 +54,7 @@ def test_every_sounding_is_refused_or_in_its_row(moves):
             assert slot in window.rows() or move <= -ROWS or window.stride > 1
             continue
         newest, rows = max(newest, slot), window.rows()
-        assert slot in rows
+        assert slot in window.soundings.values()
         assert len(rows) <= ROWS
         assert all(row in (None, newest - i * window.stride) for i, row in enumerate(rows[::-1]))
 
