@@ -25,8 +25,10 @@ test: $(VENV)/installed-dev $(if $(TRITON),other-triton)
 test-every-chip: $(VENV)/installed-dev
 	TRITON_INTERPRET=0 $(PYTEST) -m compile
 
-# Leaves out what is interpreted, emulated or simulated, and what waits for a tracer or a new process.
+# Leaves out what is interpreted, emulated or simulated, and what waits for a tracer, a new process
+# or many training runs.
 SLOW := gpu bench examples export/test_onnx.py data/simulate training/test_processes.py \
+  training/test_loop.py ops/test_transforms.py data/test_loader.py \
   cpu/test_runtime.py cpu/test_bindings.py cli/test_check.py cli/test_demo.py test_docs.py test_format_1.py
 test-quick: $(VENV)/installed-dev
 	$(PYTEST) $(addprefix --ignore=tests/,$(SLOW)) -k "not (triton or emulated or killed or compile)"
