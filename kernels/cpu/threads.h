@@ -32,16 +32,18 @@ class TeamAccount {
 
   // `saved` is how many seconds sooner the team ended than one thread would have.
   void record(double saved, double now) {
-    balance_ += saved < 0 ? kLossWeight * saved : saved;
+    balance_ += saved < 0 ? std::max(kLossWeight * saved, -kMostLoss) : saved;
     if (balance_ >= kMostCredit) balance_ = kMostCredit, rest_ = kShortestRest;
-    if (balance_ > -kLossWeight * kTolerated) return;
+    if (balance_ > -kMostDebt) return;
     balance_ = 0, back_at_ = now + rest_;
     rest_ = std::min(4 * rest_, kLongestRest);
   }
 
  private:
   static constexpr double kLossWeight = 8;  // a late result does more harm than an early one good
-  static constexpr double kTolerated = 1e-3, kMostCredit = 0.1;
+  // It takes three stalls to start a rest, since a thread often wakes on its caller's core at
+  // first.
+  static constexpr double kMostLoss = 0.03, kMostDebt = 0.07, kMostCredit = 0.1;
   static constexpr double kShortestRest = 0.03, kLongestRest = 2;
 
   double balance_ = 0, rest_ = kShortestRest, back_at_ = 0;
