@@ -9,6 +9,7 @@ from .core.errors import BackendError, InputError
 
 if TYPE_CHECKING:
     from . import ops
+    from .inference.alignment import align
     from .inference.engines.tracking import Forecast
     from .inference.predictor import Predictor
     from .inference.tracker import Tracker
@@ -30,6 +31,7 @@ __all__ = [
     "Predictor",
     "SpectralTopK",
     "Tracker",
+    "align",
     "ops",
 ]
 
@@ -43,6 +45,7 @@ _LAZY_NAMES = {
     "Predictor": "inference.predictor",
     "Forecast": "inference.engines.tracking",
     "Tracker": "inference.tracker",
+    "align": "inference.alignment",
 }
 
 

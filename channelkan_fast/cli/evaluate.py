@@ -14,7 +14,14 @@ from ..core.console import note
 from ..core.errors import InputError
 from ..core.kinds import Kind
 from ..data import Dataset, FileOptions, open_dataset
-from .options import DATA_HELP, backend_option, device_option, file_options, precision_option
+from .options import (
+    DATA_HELP,
+    align_option,
+    backend_option,
+    device_option,
+    file_options,
+    precision_option,
+)
 from .outputs import claim_outputs
 
 if TYPE_CHECKING:
@@ -44,6 +51,7 @@ HOPELESS_NMSE = 0.9
 @click.option("--out", type=Path, multiple=True, help="Write a .json, .csv or .tex file.")
 @click.option("--plot", type=Path, help="Draw a .png, .svg or .pdf plot.")
 @click.option("--seed", default=0, help="The seed of the noise.")
+@align_option
 @device_option
 @precision_option
 @backend_option
@@ -58,6 +66,7 @@ def evaluate(
     out: Sequence[Path],
     plot: Path | None,
     seed: int,
+    align: bool,
     **engine: str,
 ) -> None:
     """Score models on data sets, always beside hold and ar."""
@@ -74,7 +83,7 @@ def evaluate(
     forecasters = {name: _load(model, dataset, **engine) for name, dataset in datasets.items()}
     inputs = [*map(file_of, model), *(path for each in datasets.values() for path in each.paths)]
     with claim_outputs([(Kind.PLOT, plot), *((Kind.REPORT, path) for path in out)], inputs):
-        settings: dict[str, Any] = {"noisy_targets": noisy_targets, "seed": seed}
+        settings: dict[str, Any] = {"noisy_targets": noisy_targets, "seed": seed, "align": align}
         results = []
         for name, dataset in datasets.items():
             scored = evaluation.evaluate(

@@ -18,6 +18,11 @@ precision_option = click.option("--precision", default="fp32", help="fp32 or bf1
 backend_option = click.option(
     "--backend", default="auto", help="auto, native, triton or reference."
 )
+align_option = click.option(
+    "--align",
+    is_flag=True,
+    help="Take out each sounding's own gain, phase and timing first. doppler always does.",
+)
 
 _HISTORY_OPTIONS: dict[str, dict[str, Any]] = {
     "variable": {"help": "The array to read, where the file has several."},

@@ -19,7 +19,15 @@ from ..data.files.pairing import find_target, paired_names
 from ..data.opening import last_snapshots, open_channel, with_other_readings
 from ..data.quality.screening import check_order
 from ..data.storage.tracks import Tracks
-from .options import DATA_HELP, backend_option, device_option, history_options, precision_option
+from ..inference import alignment
+from .options import (
+    DATA_HELP,
+    align_option,
+    backend_option,
+    device_option,
+    history_options,
+    precision_option,
+)
 
 
 @click.command(epilog=DATA_HELP)
@@ -34,12 +42,19 @@ from .options import DATA_HELP, backend_option, device_option, history_options, 
     "--ahead",
     help="For doppler: the instants to predict, in periods after the last, such as 0.5,1.",
 )
+@align_option
 @device_option
 @precision_option
 @backend_option
 @history_options
 def predict(
-    data: Path, files: FileOptions, out: Path, model: str, ahead: str | None, **engine: Any
+    data: Path,
+    files: FileOptions,
+    out: Path,
+    model: str,
+    ahead: str | None,
+    align: bool,
+    **engine: Any,
 ) -> None:
     """Predict the next snapshots, in the input's units and layout."""
     from ..data.files.writing import check_output_kind
@@ -73,7 +88,8 @@ def predict(
     except ShapeMismatch as error:
         raise with_other_readings(str(error), variable, layout) from error
     past = last_snapshots(variable, layout, forecaster.history, files)
-    shape = write_predictions(past, forecaster, forecaster.horizon, out)
+    run = (lambda history: forecaster(alignment.align(history))) if align else forecaster
+    shape = write_predictions(past, run, forecaster.horizon, out)
     band = ", in the other band (FDD)" if forecaster.other_band else ""
     what = (
         f"{ahead} periods after" if instants else f"the {forecaster.horizon} snapshots that follow"

@@ -16,7 +16,7 @@ from ..core.factories import Factory
 from ..core.paths import check_not_input
 from ..data import FileOptions, open_dataset
 from .evaluate import note_if_unpredictable, parse_snrs
-from .options import DATA_HELP, backend_option, device_option, file_options
+from .options import DATA_HELP, align_option, backend_option, device_option, file_options
 
 
 @click.command(epilog=f"{DATA_HELP} With several, batches come from each in turn.")
@@ -43,6 +43,7 @@ from .options import DATA_HELP, backend_option, device_option, file_options
 @click.option("--validation", default=0.1, help="The share of the users held out.")
 @click.option("--seed", default=0, help="Decides the first weights, split, batches and noise.")
 @click.option("--resume/--restart", default=True, help="Go on with an interrupted run to --out.")
+@align_option
 @device_option
 @backend_option
 @file_options
@@ -64,6 +65,7 @@ def train(
     validation: float,
     seed: int,
     resume: bool,
+    align: bool,
     device: str,
     backend: str,
 ) -> None:
@@ -107,6 +109,8 @@ def train(
     )
 
     splits = [dataset.split(validation, seed) for dataset in datasets]
+    if align:
+        splits = [(training.aligned(part), training.aligned(held_out)) for part, held_out in splits]
     with join(device) as processes:
         if processes.leads:
             for dataset in opened.values():

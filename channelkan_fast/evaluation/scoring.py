@@ -14,6 +14,7 @@ from ..core.errors import InputError
 from ..core.soundings import last_present
 from ..data import Dataset, as_dataset
 from ..data.noise import live_weights, seeded_generator, white_noise
+from ..inference import alignment
 from ..reference import normalise
 from . import metrics
 from .intervals import Estimate, estimate, independent_groups
@@ -46,6 +47,7 @@ def evaluate(
     *,
     noisy_targets: bool = False,
     seed: int = 0,
+    align: bool = False,
     label: str | None = None,
 ) -> list[Result]:
     """A result for each data set, SNR and predictor, in that order. A `label` draws a progress bar.
@@ -55,7 +57,8 @@ def evaluate(
 
     Noise goes on the history, relative to each user's power on the antennas, snapshots and
     subcarriers that aren't all zero. `noisy_targets` puts as much on the targets too, as LLM4CP
-    does. Users whose history or target is all zero are left out.
+    does. Users whose history or target is all zero are left out. With `align`, every predictor
+    gets the noisy history after `ck.align`.
     """
     if isinstance(forecasters, str) or not isinstance(forecasters, Sequence | Mapping):
         forecasters = [forecasters]
@@ -69,7 +72,9 @@ def evaluate(
         else:
             fitted = [fit(each, data) for each in forecasters]
         groups = Groups(data)
-        measured, levels = _measure_all(data, groups, fitted, snrs, noisy_targets, seed, label)
+        measured, levels = _measure_all(
+            data, groups, fitted, snrs, noisy_targets, seed, align, label
+        )
         for i, snr in enumerate(snrs):
             alike = [
                 _result(each.name, snr, data, {key: v[i, j] for key, v in measured.items()}, levels)
@@ -102,6 +107,7 @@ def _measure_all(
     snrs: Sequence[float | None],
     noisy_targets: bool,
     seed: int,
+    align: bool,
     label: str | None,
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Each measure `[SNR, predictor, sample, ...]`, and each sample's level: 0 if it is silent."""
@@ -125,6 +131,7 @@ def _measure_all(
         for i, snr in enumerate(snrs):
             level = 0 if snr is None else 10 ** (-snr / 20)
             seen = history.add(noise, alpha=level)
+            seen = alignment.align(seen) if align else seen
             truth = target.add(target_noise, alpha=level) if noisy_targets else target
             groups.add((i, "stale"), last_present(seen[members]).expand_as(channel), channel)
             for j, forecaster in enumerate(forecasters):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..core.doppler_config import DopplerConfig
-from . import soundings
+from . import alignment, soundings
 from .doppler_filters import DopplerAxis, fill_gaps, power
 from .doppler_grid import (
     CELL_FLOOR,
@@ -58,7 +58,7 @@ class Fit:
 
     def __init__(self, history: Tensor, weights: Weights, config: DopplerConfig) -> None:
         present = soundings.present(history)
-        history = torch.where(present[:, None, :, None], history, 0)
+        history = alignment.align(torch.where(present[:, None, :, None], history, 0), present)
         present = present | (present.sum(1, keepdim=True) < 2)  # finite, though it means nothing
         self.weights, count = weights, present.sum(1)[:, None, None]
         self.scale = root_mean_square(history, count)

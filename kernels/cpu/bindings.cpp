@@ -1,6 +1,7 @@
 // The Python module. Each function checks its arrays, releases the GIL and calls one kernel.
 #include <unistd.h>
 
+#include "alignment.h"
 #include "arrays.h"
 #include "chebyshev_linear.h"
 #include "doppler.h"
@@ -376,6 +377,20 @@ void extrapolate_users(const DopplerModel& model, Fitted fitted, std::vector<dou
   });
 }
 
+void align_users(Array history, Array aligned, Index threads) {
+  const Histories in(history);
+  const auto [antennas, steps, subcarriers] = in.shape;
+  float* out = output<Pair>(aligned, "aligned", {in.users, antennas, steps, subcarriers});
+  run(threads, [&](int all) {
+    parallel_jobs(in.users, all, [&](Index user, int team) {
+      const Index size = in.shape.size();
+      const Soundings soundings(in.data + user * size, in.shape, team);
+      if (!align_user(soundings, out + user * size, team))
+        std::copy_n(soundings.data, size, out + user * size);
+    });
+  });
+}
+
 // Fastest first. Only the baseline module is safe to ask before the answer is known.
 std::vector<std::string> supported_isas() {
   std::vector<std::string> names;
@@ -436,6 +451,7 @@ PYBIND11_MODULE(CHANNELKAN_MODULE, module) {
       .def("forecast", forecast_users)
       .def("fit", fit_users)
       .def("extrapolate", extrapolate_users);
+  module.def("align", align_users);
   module.def("default_threads", [] { return omp_get_max_threads(); });
   module.def("supported_isas", supported_isas);
   module.def("has_bf16_products", Bf16Pairs::available);

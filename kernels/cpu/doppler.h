@@ -2,6 +2,7 @@
 // reference. Every sum has a fixed order, so the result doesn't depend on the number of threads.
 #pragma once
 
+#include "alignment.h"
 #include "doppler_spectra.h"
 
 namespace CHANNELKAN_NAMESPACE {
@@ -14,7 +15,13 @@ class DopplerUser {
   DopplerUser(const DopplerModel& model, const float* history, UserShape shape, int threads)
       : antennas(shape.antennas), subcarriers(shape.subcarriers) {
     const Soundings soundings(history, shape, threads);
-    soundings.are_all_equal() ? hold(soundings) : fit(model, soundings, threads);
+    if (soundings.are_all_equal()) {
+      hold(soundings);
+      return;
+    }
+    const Scratch<> aligned(shape.size());
+    const bool changed = align_user(soundings, aligned.data(), threads);
+    fit(model, changed ? Soundings(aligned.data(), shape, threads) : soundings, threads);
   }
 
   // Writes complex [A, P, K] and, unless `error` is null, its expected NMSE [P].

@@ -1,6 +1,10 @@
 """Small channels whose future is known at any instant."""
 
+import numpy as np
 import torch
+
+from channelkan_fast.data.simulate import Scenario
+from channelkan_fast.data.simulate.impairments import impair
 
 STEPS = 16
 
@@ -30,3 +34,9 @@ def noisy(history, snr_db=20):
 
 def distance(result, expected):
     return float((result - expected).norm() / expected.norm())
+
+
+def impaired(history, seed=0, **impairments):
+    """`[A, T, K]` through a radio; by default with any phase, 3 dB of gain and a tap of timing."""
+    radio = Scenario(**impairments or {"gain_db": 3, "phase_deg": 180, "timing_taps": 1})
+    return torch.from_numpy(impair(history[None].numpy(), radio, np.random.default_rng(seed))[0])

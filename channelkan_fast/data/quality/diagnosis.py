@@ -99,14 +99,14 @@ def _time_findings(users: np.ndarray, correlation: float, aligned: float) -> lis
     if aligned > 0.6 and correlation < aligned / 2:
         return [
             "A random phase on each packet: consecutive snapshots agree but for a common phase, "
-            "which no model can predict. Remove it first, for instance by dividing each snapshot "
-            "by the phase of a reference antenna; or judge by SGCS, which ignores it."
+            "which no model can predict. doppler takes it out of the history, and --align does "
+            "for other models. Judge by the aligned and retimed NMSE, which ignore it."
         ]
     if correlation < 0.3:
         return [
             "Consecutive snapshots are nearly uncorrelated. The time axis may be another one "
             "(--axes), the snapshots too far apart, or each packet may have a random phase and "
-            "timing offset, which must be removed first."
+            "timing offset, which doppler and --align take out."
         ]
     return []
 
