@@ -38,6 +38,7 @@ setup(
         KERNELS,
         f"{KERNELS}.cpu",
         f"{KERNELS}.gpu",
+        f"{KERNELS}.gpu.doppler",
     ],
     package_dir={"channelkan_fast": "channelkan_fast", KERNELS: "kernels"},
     package_data={"channelkan_fast": ["py.typed", "weights/*.safetensors"]},

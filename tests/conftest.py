@@ -51,9 +51,7 @@ def native(request):
     yield from _on_instruction_set(request.param)
 
 
-@pytest.fixture(params=[*ISAS, "triton"])
-def target(request):
-    """Each set of kernels in turn: the instruction sets, then Triton, on a GPU if there is one."""
+def _kernels(request):
     from tests.support.cases import Target
 
     if request.param != "triton":
@@ -62,6 +60,18 @@ def target(request):
         pytest.skip("Triton isn't installed")
     else:
         yield Target("triton", "cpu" if INTERPRETING else "cuda")
+
+
+@pytest.fixture(params=[*ISAS, "triton"])
+def target(request):
+    """Each set of kernels in turn: the instruction sets, then Triton, on a GPU if there is one."""
+    yield from _kernels(request)
+
+
+@pytest.fixture(params=[*ISAS, pytest.param("triton", marks=pytest.mark.gpu)])
+def compiled(request):
+    """As `target`, for work that would take the interpreter too long."""
+    yield from _kernels(request)
 
 
 @pytest.fixture(params=["native", "triton"])

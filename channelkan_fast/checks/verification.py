@@ -14,6 +14,7 @@ OP_TOLERANCE = 1e-5
 MODEL_TOLERANCE = 1e-4
 BF16_TOLERANCE = 2e-2
 DOPPLER_TOLERANCE = 1e-3
+EXPECTED_ERROR_TOLERANCE = 2e-2  # it is a small difference of powers near 1
 
 
 def relative_error(actual: Tensor, expected: Tensor) -> float:
@@ -76,10 +77,11 @@ def fading_channel(
     subcarriers: int,
     paths: int = 6,
     delay_spread: float = 0.5,
+    generator: torch.Generator | None = None,
 ) -> Tensor:
     """A noise-free sum of paths, each with its own Doppler shift, delay and antenna gains."""
-    doppler, delay = torch.rand(2, users, paths, 1)
-    gains = torch.randn(users, paths, antennas, dtype=torch.complex64)
+    doppler, delay = torch.rand(2, users, paths, 1, generator=generator)
+    gains = torch.randn(users, paths, antennas, dtype=torch.complex64, generator=generator)
     in_time = torch.exp(1j * (doppler - 0.5) * torch.arange(steps))
     in_frequency = torch.exp(-1j * delay_spread * delay * torch.arange(subcarriers))
     return torch.einsum("upa,upt,upk->uatk", gains, in_time, in_frequency)
@@ -88,6 +90,16 @@ def fading_channel(
 def flat_fading_channel(users: int = 1) -> Tensor:
     """All its power is in one delay tap, so the forecast's equations are at their hardest."""
     return fading_channel(users, 8, 16, 48, paths=20, delay_spread=0)
+
+
+def soundings(antennas: int, steps: int, subcarriers: int) -> Tensor:
+    """Two noisy users. The second has lost a sounding, and each of its others has its own phase."""
+    generator = torch.Generator().manual_seed(0)
+    channel = fading_channel(2, antennas, steps, subcarriers, generator=generator)
+    channel += 0.3 * torch.randn(channel.shape, dtype=channel.dtype, generator=generator)
+    channel[1] *= torch.exp(6j * torch.rand(steps, 1, generator=generator))
+    channel[1, :, steps // 2] = 0
+    return channel
 
 
 def random_model(config: Config, backend: str = "auto", seed: int = 0) -> ChannelKAN:

@@ -58,6 +58,13 @@ class DopplerConfig:
             for name, shape in shapes.items()
         }
 
+    def networks(self, weights: Any) -> list[list[Any]]:
+        """The arrays of the first, second, rest and error networks, as the kernels take them."""
+        grouped: dict[str, list[Any]] = {}
+        for name in self.weight_shapes:
+            grouped.setdefault(name.partition(".")[0], []).append(weights[name])
+        return list(grouped.values())
+
     def check_history(self, history: Any) -> None:
         check_doppler_history(history)
 

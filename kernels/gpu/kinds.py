@@ -15,3 +15,4 @@ Tile: TypeAlias = tl.tensor
 Pointers: TypeAlias = tl.tuple
 Scalars: TypeAlias = tl.tuple
 Tiles: TypeAlias = tl.tuple
+Complex: TypeAlias = tl.tuple  # a real and an imaginary tile

@@ -79,6 +79,11 @@ def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *args: Any, **opti
         journal.launches.append((compiled, grid, (first, *args)))
 
 
+# For a device function that works from memory to memory. Triton's time grows with the square of a
+# function's size, and a call also keeps its registers apart from the caller's.
+subroutine = triton.jit(noinline=True)
+
+
 @triton.constexpr_function
 def on_hopper() -> bool:
     """`generation() == HOPPER`, for a kernel as it compiles. The interpreter gets False."""

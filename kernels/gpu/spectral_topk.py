@@ -1,3 +1,4 @@
+# mypy: disable-error-code="assignment"
 """Multi-scale spectral masking: the DFT, the ranking, the masks and the mixing in one pass.
 
 A tile holds one column of the input in each row. Its spectrum is T real *slots*: slots 2b and

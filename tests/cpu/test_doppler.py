@@ -1,4 +1,4 @@
-"""DopplerKAN's kernels against the float64 reference, on every instruction set."""
+"""DopplerKAN's kernels against the float64 reference, on every instruction set and a GPU."""
 
 import functools
 import subprocess
@@ -28,9 +28,11 @@ def case(shape, snr_db, doppler=0.1, lost=(), nulls=(), **settings):
     return model, history.numpy(), model.forecast(history.to(torch.complex128), AHEAD)
 
 
-def check(model, history, expected):
+def check(target, model, history, expected):
     before = history.copy()
-    channel, error = Predictor(model)._engine.forecast(history, AHEAD)
+    channel, error = Predictor(model, target.device, backend=target.backend).forecast(
+        history, AHEAD
+    )
     assert distance(torch.from_numpy(channel), expected[0]) < 1e-3
     # The error is a small difference of powers near 1, which fp32 rounds.
     assert error == pytest.approx(expected[1].numpy(), rel=0.02, abs=1e-5)
@@ -42,8 +44,8 @@ def check(model, history, expected):
     "shape", [(32, 48, 16), (1, 1, 2), (3, 67, 5), (17, 7, 17), (70, 3, 64), (256, 1, 3)]
 )
 @pytest.mark.parametrize("snr_db", [10, 200])
-def test_it_matches_the_reference(native, shape, snr_db):
-    check(*case(shape, snr_db))
+def test_it_matches_the_reference(compiled, shape, snr_db):
+    check(compiled, *case(shape, snr_db))
 
 
 @pytest.mark.parametrize(
@@ -56,8 +58,8 @@ def test_it_matches_the_reference(native, shape, snr_db):
     ],
 )
 @pytest.mark.parametrize(("snr_db", "doppler"), [(200, 0.1), (30, 0.003)])
-def test_losses_and_nulls(native, shape, snr_db, doppler, lost, nulls):
-    check(*case(shape, snr_db, doppler, lost, nulls))
+def test_losses_and_nulls(compiled, shape, snr_db, doppler, lost, nulls):
+    check(compiled, *case(shape, snr_db, doppler, lost, nulls))
 
 
 def test_a_fit_gives_what_a_forecast_does_again_and_again(native):
@@ -73,8 +75,8 @@ def test_a_fit_gives_what_a_forecast_does_again_and_again(native):
 
 
 @pytest.mark.parametrize(("beams", "sweeps", "cells"), [(1, 1, 1), (20, 3, 64)])
-def test_other_settings(native, beams, sweeps, cells):
-    check(*case((24, 9, 16), 20, beams=beams, sweeps=sweeps, cells=cells))
+def test_other_settings(compiled, beams, sweeps, cells):
+    check(compiled, *case((24, 9, 16), 20, beams=beams, sweeps=sweeps, cells=cells))
 
 
 def test_threads_and_neighbours_change_no_bit(native, monkeypatch):

@@ -29,6 +29,10 @@ class Binary:
     ptx: str
     cubin: bytes
 
+    def spills(self):
+        """A call reserves a frame, and may store nothing in it."""
+        return self.stack_bytes and any(each.opcode.startswith("STL") for each in self.code())
+
     def code(self):
         return sass.instructions(_cuobjdump(self.cubin, "-sass"))
 

@@ -20,6 +20,8 @@ PRESETS = ["array", "paper"]
 ABLATIONS = [{part: False} for part in ("multi_scale", "cnn_kan", "dual_domain", "kan")]
 ABLATIONS.append({"cnn_per_step": True})
 WITHOUT_PRODUCTS = re.compile(r"_kan|_sum|_pack|_row_norms|_hartley")
+# Their products are too small to gain from the tensor cores.
+SMALL_PRODUCTS = re.compile(r"measure|trust|sharpen|cell_filters|instants")
 # These fill whole 64-row tiles, and so must reach each generation's fastest instruction.
 WHOLE_TILES = re.compile(
     r"_branch|_network|_dense_fusion|_linear|_\w+_taps|_dual|_spectral|_conv_layer"
@@ -51,7 +53,7 @@ def compiled(chip, run, may_spill=False):
     for binary in binaries:
         fastest = FASTEST_PRODUCT.get(chip) if WHOLE_TILES.match(binary.name) else None
         checks = {
-            f"spills {binary.stack_bytes} bytes": may_spill or binary.stack_bytes == 0,
+            f"spills {binary.stack_bytes} bytes": may_spill or not binary.spills(),
             f"needs {binary.shared_bytes} bytes of shared memory": (
                 binary.shared_bytes <= 1024 * offline.SHARED_KIB[chip]
             ),
@@ -60,6 +62,7 @@ def compiled(chip, run, may_spill=False):
             "misses the tensor cores": bool(
                 may_spill
                 or WITHOUT_PRODUCTS.match(binary.name)
+                or SMALL_PRODUCTS.match(binary.name)
                 or re.search(fastest or r"mma\.sync|mma_async|tcgen05\.mma", binary.ptx)
             ),
             "uses atomics": not re.search(r"\b(atom|red)\.(?!shared)", binary.ptx),
@@ -99,6 +102,21 @@ def test_training(chip, preset):
     history = history_for(model.config, 2, 32)
     names = compiled(chip, lambda: model(history).abs().sum().backward())
     assert {"_branch_kernel", "_branch_backward_kernel"} <= set(names)
+
+
+@pytest.mark.parametrize(
+    "chip", [90, *(pytest.param(chip, marks=pytest.mark.every_chip) for chip in OTHER_CHIPS)]
+)
+def test_doppler(chip):
+    history = torch.zeros(32, 16, 48, dtype=torch.complex64)
+    assert "finish_kernel" in compiled(chip, lambda: Predictor(backend="triton")(history))
+
+
+@pytest.mark.every_chip
+@pytest.mark.parametrize("shape", [(256, 64, 3), (1, 20, 1), (2, 1, 513)], ids=str)
+def test_doppler_at_its_limits_fits_the_least_shared_memory(shape):
+    history = torch.zeros(shape, dtype=torch.complex64)
+    assert compiled(89, lambda: Predictor(backend="triton")(history), may_spill=True)
 
 
 @pytest.mark.parametrize("change", ABLATIONS, ids=str)

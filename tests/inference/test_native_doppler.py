@@ -1,4 +1,4 @@
-"""What the shipped weights must get right, on the reference and on the native kernels alike."""
+"""What the shipped weights must get right, on the reference and on the kernels alike."""
 
 import pytest
 import torch
@@ -8,23 +8,23 @@ from channelkan_fast.evaluation.metrics import nmse
 from channelkan_fast.evaluation.precoding import aligned_nmse
 from channelkan_fast.inference.predictor import Predictor
 from channelkan_fast.models.doppler import DopplerKAN
+from channelkan_fast.ops.backends import TRITON_INTERPRETED
 from tests.support.doppler_channels import distance, noisy, user
 
 
-@pytest.fixture(params=["reference", "native"], scope="module")
+@pytest.fixture(
+    params=["reference", "native", pytest.param("triton", marks=pytest.mark.gpu)], scope="module"
+)
 def predict(request):
     if request.param == "reference":
         return DopplerKAN.load("doppler").requires_grad_(False)
-    return Predictor()
+    on_gpu = request.param == "triton" and not TRITON_INTERPRETED
+    return Predictor(device="cuda" if on_gpu else "cpu", backend=request.param)
 
 
 @pytest.fixture(scope="module")
 def forecast(predict):
-    if isinstance(predict, DopplerKAN):
-        return predict.forecast
-    return lambda history, ahead=None: map(
-        torch.from_numpy, predict._engine.forecast(history.numpy(), ahead)
-    )
+    return predict.forecast
 
 
 def test_it_beats_ar(predict):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # Each family's fused engines, imported when used. `ModuleEngine` is every family's reference.
 ENGINES = {
     CHANNELKAN: {"native": "native.NativeEngine", "triton": "triton.TritonEngine"},
-    DOPPLER: {"native": "native_doppler.NativeDoppler"},
+    DOPPLER: {"native": "native_doppler.NativeDoppler", "triton": "triton_doppler.TritonDoppler"},
 }
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ...core.doppler_config import ERROR_SHAPES, NETWORKS, network_shapes
 from ...kernels import cpu
 from . import Plan
 from .host import HostEngine, Ring
@@ -19,14 +18,8 @@ class NativeDoppler(HostEngine):
 
     def __init__(self, plan: Plan, device: Any) -> None:
         self.config = config = plan.config
-        weights = plan.weights or {}
-        names = {network: network_shapes(spectra) for network, spectra in NETWORKS.items()}
-        networks = [
-            [weights[f"{network}.{name}"] for name in shapes]
-            for network, shapes in (names | {"error": ERROR_SHAPES}).items()
-        ]
         effort = config.beams, config.sweeps, config.cells
-        self._model = cpu.native().DopplerModel(*effort, *networks)
+        self._model = cpu.native().DopplerModel(*effort, *config.networks(plan.weights))
 
     def predict(self, history: np.ndarray | Ring, ahead: Any = None) -> np.ndarray:
         return self.forecast(history, ahead, with_error=False)[0]

@@ -1,8 +1,7 @@
-"""The GPU engine: the whole model in at most four Triton launches for either preset."""
+"""ChannelKAN's GPU engine: the whole model in at most four Triton launches for either preset."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,9 +11,9 @@ from ...core.config import forecast_order
 from ...kernels.gpu.fused_model import fused_model
 from ...kernels.gpu.network import BranchWeights, Network
 from ...kernels.gpu.subcarrier_dft import MOST_SUBCARRIERS
-from . import Plan, first_use, placement
+from . import Plan, first_use
 from .module import ModuleEngine
-from .placement import Placed
+from .placement import DeviceEngine, Placed
 
 
 def _network(plan: Plan, device: torch.device) -> Network | None:
@@ -43,14 +42,12 @@ def _probe(plan: Plan, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return user, expected, ~verification.links_near_ties(plan.config, user)
 
 
-class TritonEngine:
+class TritonEngine(DeviceEngine):
     """Models that the fused kernels don't take go through the single ops, in fp32."""
 
     def __init__(self, plan: Plan, device: torch.device) -> None:
-        on_gpu = device.type == "cuda"
-        if on_gpu and device.index is None:
-            device = torch.device("cuda", torch.cuda.current_device())
-        self._config, self._device = plan.config, device
+        super().__init__(plan.config, device)
+        device = self.device
         self._run: Callable[[Tensor], Tensor]
         if not _fuses(plan):
             self._run = ModuleEngine(plan, device, "triton").predict
@@ -63,30 +60,10 @@ class TritonEngine:
             exact = plan.precision == "fp32"
             tolerance = verification.MODEL_TOLERANCE if exact else verification.BF16_TOLERANCE
             self._run = first_use.CheckedAtFirstUse(self._run, partial(_probe, plan), tolerance)
-        if on_gpu:
-            torch.cuda.current_stream(device).synchronize()  # any stream may read the weights next
-
-    def adopt(self, array: Any) -> Placed:
-        return placement.place(array, self._device)
-
-    def slide(self, window: Placed | None, snapshot: Placed) -> Placed:
-        newest = snapshot.tensor.unsqueeze(-2)
-        with snapshot.current():
-            stream = torch.cuda.current_stream(self._device) if newest.is_cuda else None
-            if window is None:
-                earlier = [newest] * (self._config.history - 1)
-            else:
-                earlier = [window.tensor[..., 1:, :]]
-                if stream and window.made_on and window.made_on != stream:
-                    stream.wait_stream(window.made_on)
-                    window.tensor.record_stream(stream)
-            return snapshot._replace(tensor=torch.cat([*earlier, newest], dim=-2), made_on=stream)
+        self.settle()
 
     def predict(self, history: Placed) -> Placed:
         if history.cupy_stream is None:
             return Placed(self._run(history.tensor.contiguous()))
         with history.current():
             return history._replace(tensor=self._run(history.tensor.contiguous()), made_on=None)
-
-    def hand_back(self, future: Placed, like: Any) -> Any:
-        return placement.hand_back(future, like)
