@@ -56,10 +56,14 @@ class TritonDoppler(DeviceEngine):
         probe = verification.soundings(*shape)
         reference = ModuleEngine(self._plan, torch.device("cpu"), "reference")
         results = launches.forecast(probe.to(self.device), self._whole_periods)
-        expected = reference.forecast(probe.to(torch.complex128))
+        exact, rounded = reference.forecast(probe.to(torch.complex128)), reference.forecast(probe)
         tolerances = verification.DOPPLER_TOLERANCE, verification.EXPECTED_ERROR_TOLERANCE
-        for each in zip(results, expected, tolerances, strict=True):
-            first_use.compare(*each, shape)
+        for result, expected, in_fp32, tolerance in zip(
+            results, exact, rounded, tolerances, strict=True
+        ):
+            # With only a few series, the alignment magnifies any rounding.
+            tolerance += verification.relative_error(in_fp32, expected)
+            first_use.compare(result, expected, tolerance, shape)
 
     def predict(self, history: Placed, ahead: Any = None) -> Placed:
         return self.forecast(history, ahead)[0]
