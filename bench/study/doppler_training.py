@@ -81,9 +81,8 @@ def example(
     )
     level = past.abs().square().mean().sqrt() * 10 ** (-snr_db / 20)
     past = past + level * quick_noise(past.shape, noise)
-    if random.random() < 0.15:
-        lost = random.choice(past.shape[2], random.integers(past.shape[2] * 2 // 3), replace=False)
-        past[:, :, lost] = 0
+    if random.random() < 0.3:
+        past[:, :, _lost(past.shape[2], random)] = 0
     if random.random() < 0.05:  # guard bands, and a null in the middle
         place = torch.linspace(-1, 1, past.shape[3]).abs()
         is_live = (place < random.uniform(0.7, 1.1)) & (place > place.min())
@@ -91,9 +90,24 @@ def example(
     return past, ahead, future
 
 
+def _lost(steps: int, random: np.random.Generator) -> np.ndarray:
+    """Snapshots that leave two at least: a few, nearly all, or all but an evenly spaced series."""
+    kind = random.random()
+    if kind < 0.12 and steps > 8:
+        return np.flatnonzero(np.arange(steps)[::-1] % random.integers(2, 5))
+    most = steps - 2 if kind < 0.5 else 3 * steps // 8
+    among = steps - (random.random() < 0.7)  # an error of stale news teaches little
+    return random.choice(among, random.integers(most // 3, most + 1), replace=False)
+
+
 def _is_smooth(user: Tensor) -> bool:
     """Whether the Doppler is low enough not to alias at twice the period."""
     return bool(nmse(user[:, :, 1:], user[:, :, :-1]) < 0.5)
+
+
+def _extrapolate(model: DopplerKAN, past: Tensor, ahead: Tensor) -> tuple[Tensor, Tensor]:
+    """Without alignment, which has no weights and which these users don't need."""
+    return Fit(past, model.weights(), model.config, align=False).extrapolate(ahead.double())
 
 
 def fit(model: DopplerKAN, pool: Sequence[Users], steps: int, rate: float, seed: int) -> None:
@@ -105,7 +119,7 @@ def fit(model: DopplerKAN, pool: Sequence[Users], steps: int, rate: float, seed:
         model.zero_grad()
         for _ in range(EXAMPLES_IN_A_STEP):
             past, ahead, future = example(pool, random, noise)
-            (nmse(model(past, ahead), future) + 1e-6).log().sum().backward()
+            (nmse(_extrapolate(model, past, ahead)[0], future) + 1e-6).log().sum().backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 3, error_if_nonfinite=True)
         for optimiser in optimisers:
             optimiser.step(rate * min((step + 1) / 50, 1 - step / steps))
@@ -123,7 +137,7 @@ def calibrate(model: DopplerKAN, pool: Sequence[Users], users: int, steps: int, 
     with torch.no_grad():
         for _ in track(range(users), "Calibrating"):
             past, ahead, future = example(pool, random, noise, far=0.25)
-            predicted, clues = Fit(past, model.weights(), model.config).extrapolate(ahead.double())
+            predicted, clues = _extrapolate(model, past, ahead)
             seen.append((clues[0], instant_errors(predicted, future)[0].clamp(max=1)))
     clues, errors = map(torch.cat, zip(*seen, strict=True))
     weights = {

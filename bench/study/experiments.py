@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from channelkan_fast.catalog import UNTRAINED
+from channelkan_fast.core import checkpoint
 from channelkan_fast.data.noise import seeded_generator, white_noise
 from channelkan_fast.reference import normalise
 from channelkan_fast.training import Recipe
@@ -28,6 +29,8 @@ def run_experiments(study: Study) -> Record:
     models = {kind: _train_fairly(study, kind) for kind in plan.COMPARED}
     models |= {kind: study.train(kind, budget.steps, Recipe.rate) for kind in ("wiener", "array")}
     models |= {name: {"run": name, "parameters": 0} for name in UNTRAINED}
+    shipped = sum(weight.size for weight in checkpoint.read(plan.SHIPPED).weights.values())
+    models[plan.SHIPPED] = {"run": plan.SHIPPED, "parameters": shipped}
     runs = {name: model["run"] for name, model in models.items()}
     for name, run in runs.items():
         models[name]["results"] = [part | {"model": name} for part in study.score(run, plan.SNRS)]

@@ -12,6 +12,7 @@ SEEDS = (0, 1, 2)
 TRACES = ((80, 10), (80, 20), (90, 20), (100, 10))  # Figure 4's km/h and dB
 
 COMPARED = (*NETWORKS, "paper")
+SHIPPED = "doppler"  # scored as it is, beside the models that the study trains
 ABLATIONS = {
     "w/o multi-scale": {"multi_scale": False},
     "w/o CNN-KAN": {"cnn_kan": False},

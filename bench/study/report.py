@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from channelkan_fast.evaluation import Result, plots
+from channelkan_fast.evaluation.metrics import decibels
 
 from . import plan
 from .runs import Record
 
 
 def write_report(study: Record, folder: Path) -> str:
-    """Draws the three figures, writes `tables.md` and returns its text."""
+    """Draws the figures, writes `tables.md` and returns its text."""
     results = [
         Result.from_json(record)
         for model in study["models"].values()
@@ -25,6 +26,7 @@ def write_report(study: Record, folder: Path) -> str:
         with plots.figure_at(folder / f"nmse-{name}.png", 7.5, 4.6) as figure:
             plots.draw_nmse(figure.add_subplot(), curves, across, title)
             plots.add_legend(figure)
+    _draw_costs(at_18, study["latency"]["ms"], folder / "nmse-time.png")
     _draw_traces(study["traces"], folder / "traces.png")
     text = "\n".join(tables(study))
     (folder / "tables.md").write_text(text, encoding="utf-8")
@@ -74,6 +76,17 @@ def _beside(ours: str, theirs: float | None, form: str) -> str:
 def _markdown(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [headers, ["---"] + ["---:"] * (len(headers) - 1), *rows]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _draw_costs(results: list[Result], milliseconds: Record, path: Path) -> None:
+    with plots.figure_at(path, 7.5, 4.6) as figure:
+        axes = figure.add_subplot()
+        for i, result in enumerate(results):
+            place = milliseconds[result.model], decibels(result.mean.nmse)
+            axes.plot(*place, plots.MARKERS[i % len(plots.MARKERS)], label=result.model)
+        axes.set(xscale="log", xlabel="ms for one user of 32 ports", ylabel="NMSE (dB)")
+        axes.set_title(results[0].condition)
+        plots.add_legend(figure)
 
 
 def _draw_traces(traces: list[Record], path: Path) -> None:

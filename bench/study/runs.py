@@ -76,7 +76,7 @@ class Study:
         return self.once(run, stage)
 
     def forecaster(self, run: str) -> Forecaster:
-        model = run if run in UNTRAINED else self._weights(run)
+        model = run if run in (*UNTRAINED, plan.SHIPPED) else self._weights(run)
         sizes = self.test.history, self.test.horizon, self.test.subcarriers
         return load_predictor(model, *sizes, device=self.device)
 

@@ -41,8 +41,8 @@ class DopplerConfig:
 
     horizon: int = 4
     beams: int = 12
-    sweeps: int = 6
-    cells: int = 6
+    sweeps: int = 4
+    cells: int = 4
 
     def __post_init__(self) -> None:
         most = {"horizon": limits.MAX_HORIZON, "beams": MAX_BEAMS, "sweeps": 64, "cells": 64}

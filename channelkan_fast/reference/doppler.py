@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..core.doppler_config import DopplerConfig
 from . import alignment, soundings
-from .doppler_filters import DopplerAxis, fill_gaps, power
+from .doppler_filters import DopplerAxis, gap_filter, power
 from .doppler_grid import (
     CELL_FLOOR,
     SILENCE,
@@ -56,9 +56,12 @@ def forecast(
 class Fit:
     """The spectra of each user's cells and rests, from which any instant follows."""
 
-    def __init__(self, history: Tensor, weights: Weights, config: DopplerConfig) -> None:
+    def __init__(
+        self, history: Tensor, weights: Weights, config: DopplerConfig, align: bool = True
+    ) -> None:
         present = soundings.present(history)
-        history = alignment.align(torch.where(present[:, None, :, None], history, 0), present)
+        history = torch.where(present[:, None, :, None], history, 0)
+        history = alignment.align(history, present) if align else history
         present = present | (present.sum(1, keepdim=True) < 2)  # finite, though it means nothing
         self.weights, count = weights, present.sum(1)[:, None, None]
         self.scale = root_mean_square(history, count)
@@ -67,9 +70,11 @@ class Fit:
         slope = (channel[..., 1:] * channel[..., :-1].conj()).sum((1, 2, 3), keepdim=True)
         slope = slope / (history[0, :, 0].numel() * count[..., None])
         # Filled snapshots serve to measure spectra. The filters that predict leave them out.
-        if not present.equal(soundings.span(present)):
-            channel = fill_gaps(channel, present)
+        filling = None if present.equal(soundings.span(present)) else gap_filter(channel, present)
+        channel = channel if filling is None else filling[:, None] @ channel
         self.axis = DopplerAxis(channel, present)
+        # Interpolation colours the noise, and leaves almost none in some bins.
+        self.noise_shape = 1 if filling is None else self.axis.periodogram(filling.mT[:, None])
         length = self.axis.length[..., None].to(self.scale.dtype)
         self.grid = Grid(channel, soften_edges(channel, self.live, slope), length, config)
         self.sampling = [length / 16, count / length]
@@ -89,7 +94,7 @@ class Fit:
         counts = torch.cat([grid.share, grid.freedom * audible], 1)
         precision = (counts / torch.cat([self.cell_power, self.rest_power], 1)).sum(1, keepdim=True)
         total = (counts * torch.cat([own, rest_own], 1)).sum(1, keepdim=True)
-        self.noise = total.amin(-1, keepdim=True) / (precision + TINY) + TINY
+        self.noise = (total / self.noise_shape).amin(-1, keepdim=True) / (precision + TINY) + TINY
         self.cell_noise = (self.noise / self.cell_power).clamp(max=4)
         self.rest_noise = (self.noise / self.rest_power).clamp(max=4)
         self.trust = grid.share / (1 + 4 * self.cell_noise)

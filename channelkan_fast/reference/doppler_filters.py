@@ -28,8 +28,8 @@ def even_waves(steps: int, device: torch.device) -> Tensor:
     return turn(time[:, None] * torch.arange(bins, device=device) / bins)
 
 
-def fill_gaps(channel: Tensor, present: Tensor) -> Tensor:
-    """Interpolates the lost snapshots that lie between others, with one filter for each user.
+def gap_filter(channel: Tensor, present: Tensor) -> Tensor:
+    """`[B, T, T]`: keeps the snapshots that are present, and interpolates those lost between them.
 
     Its spectrum climbs the likelihood of the present ones, from a start that favours slow users.
     """
@@ -46,7 +46,7 @@ def fill_gaps(channel: Tensor, present: Tensor) -> Tensor:
             found = (whitened.conj() * (measured @ whitened)).real.sum(1)
             spectrum = spectrum * found / (whitened.conj() * waves).real.sum(1)
     is_gap = soundings.span(present) & ~present
-    return channel + (is_gap[..., None] * model @ inverse).to(channel.dtype)[:, None] @ channel
+    return (identity * present[..., None] + is_gap[..., None] * model @ inverse).to(channel.dtype)
 
 
 class DopplerAxis:

@@ -45,7 +45,7 @@ class DopplerUser {
   void fit(const DopplerModel& model, const Soundings& soundings, int threads) {
     const float scale = soundings.root_mean_square < 1e-36 ? 1 : soundings.root_mean_square;
     Moments moments(soundings, 1 / scale, threads);
-    const auto fit_to = [&](const Soundings& whole, float gain, TimeMatrix covariance) {
+    const auto start = [&](TimeMatrix covariance) {
       const Index beams = std::min(model.beams, antennas);
       fit_.reset(new DopplerFit{plan_for(beams),
                                 {soundings, std::move(covariance)},
@@ -53,14 +53,21 @@ class DopplerUser {
                                 scale,
                                 std::min(model.cells, 2 * beams) * subcarriers});
       fit_->allocate();
+    };
+    const auto finish = [&](const Soundings& whole, float gain) {
       Fitter(model, *fit_, soundings.count, threads).run(whole, gain, {fit_->live, moments.slope});
     };
-    if (soundings.count == soundings.span())
-      return fit_to(soundings, 1 / scale, std::move(moments.covariance));
+    if (soundings.count == soundings.span()) {
+      start(std::move(moments.covariance));
+      return finish(soundings, 1 / scale);
+    }
     const Scratch<> filled(soundings.shape.size());
-    GapFilter(soundings, std::move(moments.covariance)).fill(1 / scale, filled.data(), threads);
+    const GapFilter filter(soundings, std::move(moments.covariance));
+    filter.fill(1 / scale, filled.data(), threads);
     const Soundings whole = soundings.filled_in(filled.data());
-    fit_to(whole, 1, Moments(whole, 1, threads).covariance);
+    start(Moments(whole, 1, threads).covariance);
+    fit_->axis.colour_noise(filter, soundings.first());
+    finish(whole, 1);
   }
 
   // A caller tends to repeat itself, and the tables cost a good part of one user.

@@ -18,6 +18,7 @@ class DopplerAxis {
   static constexpr Index kMostSteps = Soundings::kMostSteps, kMostBins = 4 * kMostSteps;
   Index steps, bins;
   float width[kMostBins], offset[kMostBins];
+  float noise_shape[kMostBins];  // the periodogram of white noise
 
   // `covariance` is that of the whole span, with its gaps filled.
   DopplerAxis(const Soundings& soundings, TimeMatrix covariance)
@@ -32,6 +33,26 @@ class DopplerAxis {
     for (Index t = 0; t < steps; ++t) window_[t] = (point = times(point, half_turn)).imag();
     place_bins(std::move(covariance), circle);
     fill_tables();
+    std::fill_n(noise_shape, bins, 1.f);
+  }
+
+  // Interpolation colours the noise, and leaves almost none in some bins.
+  void colour_noise(const GapFilter& filter, Index first) {
+    const Scratch<> spectra(kLanes * bins);
+    std::fill_n(noise_shape, bins, 0.f);
+    for (Index group = 0; group < count_; group += kLanes) {
+      Complex responses[kMostSteps];
+      for (Index t = 0; t < steps; ++t) {
+        responses[t] = Complex{};
+        for (Index i = group; i < std::min(count_, group + kLanes); ++i) {
+          const Number weight = filter.weight(first + t, i);
+          responses[t].re[i - group] = weight.real();
+          responses[t].im[i - group] = weight.imag();
+        }
+      }
+      periodogram(responses, 0, spectra.rows(bins));
+      for (Index lane = 0; lane < kLanes; ++lane) add_to(noise_shape, &spectra[lane * bins], bins);
+    }
   }
 
   float window(Index t) const { return window_[t]; }
@@ -61,7 +82,7 @@ class DopplerAxis {
     column[0] = {splat(1), Vec{}};
     for (Index i = 0; i < count; ++i) series[i * steps] = series[i * steps] * (1 / error);
     for (Index n = 1; n < steps; ++n) {
-      const auto last_row = [&](const Complex* x) {
+      const auto last_row = [&](const Complex* x) __attribute__((always_inline)) {
         return sum_of(n, [&](Complex sum, Index t) { return add_product(sum, lags[n - t], x[t]); });
       };
       const Complex reflection = last_row(column) * (-1 / error);

@@ -54,7 +54,7 @@ struct DopplerFit {
   };
 
   const std::shared_ptr<const DopplerPlan> plan;
-  const DopplerAxis axis;
+  DopplerAxis axis;
   const std::vector<uint8_t> live;
   const float scale;
   const Index most_cells;

@@ -189,6 +189,14 @@ class GapFilter {
     }
   }
 
+  // How much of the ith snapshot that is present goes into the one at time t, within their span.
+  Number weight(Index t, Index i) const {
+    if (soundings_.present >> t & 1) return t == soundings_.at[i];
+    Number sum = 0;
+    for (Index j = 0; j < soundings_.count; ++j) sum += times(model(t, j), inverse_[j][i]);
+    return sum;
+  }
+
   // Writes the history times `gain`, with its gaps filled and zeros outside its span.
   void fill(float gain, float* filled, int threads) const {
     const Soundings& from = soundings_;
@@ -198,11 +206,7 @@ class GapFilter {
       if (from.present >> t & 1) return copy_rows(from[t], to, from.shape.antennas, width, gain);
       const Index sources = t > from.first() && t < from.last() ? from.count : 0;
       std::complex<float> weights[Soundings::kMostSteps];
-      for (Index i = 0; i < sources; ++i) {
-        Number sum = 0;
-        for (Index j = 0; j < sources; ++j) sum += times(model(t, j), inverse_[j][i]);
-        weights[i] = sum;
-      }
+      for (Index i = 0; i < sources; ++i) weights[i] = weight(t, i);
       for (Index a = 0; a < from.shape.antennas; ++a) {
         for (Index k = 0; k < width; k += kLanes) {
           Vec real{}, imaginary{};

@@ -193,28 +193,33 @@ class Fitter {
 
   // One lane of `lags` gets the series whose DFT's real part is the rest's mean periodogram.
   void autocorrelate(Index d, float* lags) {
-    constexpr Index kAtOnce = kLanes == 16 ? 4 : 2;  // what the registers hold
-    Complex sums[kMostSteps + kAtOnce], windowed[kMostSteps + kAtOnce];
-    std::fill_n(sums, steps_ + kAtOnce, Complex{});
-    std::fill_n(windowed + steps_, kAtOnce, Complex{});
+    constexpr Index kAtOnce = 4;  // lags, whose sums hide one another's latency
+    const Index stride = steps_ + kAtOnce;
+    const Scratch<Complex> windowed(blocks_ * stride);
     Vec energy{};
     for (Index block = 0; block < blocks_; ++block) {
+      Vec part{};
       for (Index t = 0; t < steps_; ++t) {
         const Complex value = grid_.tap(d)[t * blocks_ + block];
         grid_.prefetch_after(d, t * blocks_ + block);
-        energy += power(value);
-        windowed[t] = value * splat(axis_.window(t));
+        part += power(value);
+        windowed[block * stride + t] = value * splat(axis_.window(t));
       }
-      for (Index lag = 0; lag < steps_; lag += kAtOnce) {
-        Complex sum[kAtOnce];
-        UNROLL for (Index i = 0; i < kAtOnce; ++i) sum[i] = sums[lag + i];
-        for (Index t = 0; t + lag < steps_; ++t) {
+      UNROLL for (Index i = 0; i < kAtOnce; ++i) windowed[block * stride + steps_ + i] = Complex{};
+      energy += part;
+    }
+    Complex sums[kMostSteps + kAtOnce];
+    for (Index lag = 0; lag < steps_; lag += kAtOnce) {
+      Complex sum[kAtOnce] = {};
+      for (Index t = 0; t + lag < steps_; ++t) {
+        for (Index block = 0; block < blocks_; ++block) {
+          const Complex* x = &windowed[block * stride + t];
           UNROLL for (Index i = 0; i < kAtOnce; ++i) {
-            sum[i] = add_conjugate_product(sum[i], windowed[t], windowed[t + lag + i]);
+            sum[i] = add_conjugate_product(sum[i], x[0], x[lag + i]);
           }
         }
-        UNROLL for (Index i = 0; i < kAtOnce; ++i) sums[lag + i] = sum[i];
       }
+      UNROLL for (Index i = 0; i < kAtOnce; ++i) sums[lag + i] = sum[i];
     }
     const float members = std::max(by_tap_[d].freedom, 1.f);
     by_tap_[d].rest_power = lane_sum(energy)[0] / (steps_ * members) + kSilence;
@@ -240,6 +245,7 @@ class Fitter {
       add_spectrum(total, rest_own()[d], members, bins_);
       precision += members / by_tap_[d].rest_power;
     }
+    for (Index f = 0; f < bins_; ++f) total[f] /= axis_.noise_shape[f];
     noise_ = *std::min_element(total, total + bins_) / (precision + kTiny) + kTiny;
     for (Cell& cell : cells_) {
       cell.noise = std::min(noise_ / cell.power, 4.f);

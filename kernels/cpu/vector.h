@@ -138,6 +138,16 @@ INLINE Vec lane_sum(Vec value) {
 
 struct Complex {
   Vec re, im;
+
+  Complex() = default;
+  INLINE Complex(Vec re, Vec im) : re(re), im(im) {}
+  // GCC would copy the struct 16 bytes at a time, and a load of a whole vector would then stall.
+  INLINE Complex(const Complex& other) : re(other.re), im(other.im) {}
+  INLINE Complex& operator=(const Complex& other) {
+    re = other.re;
+    im = other.im;
+    return *this;
+  }
 };
 
 INLINE Complex operator+(Complex a, Complex b) { return {a.re + b.re, a.im + b.im}; }

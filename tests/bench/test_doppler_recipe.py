@@ -14,7 +14,7 @@ SMALL = Scenario(rows=1, columns=2, subcarriers=6)
 
 
 def test_training_lowers_the_error():
-    history, future = (part[None] for part in user(2, 2))
+    history, future = (part[None] for part in user(2, 6))
     model, heard = DopplerKAN(), noisy(history)
     before = nmse(model(heard), future)
     fit(model, [(history, future)], steps=20, rate=0.02, seed=0)

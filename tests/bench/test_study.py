@@ -25,8 +25,10 @@ def test_a_tiny_study_reports_everything_and_a_rerun_repeats_nothing(tmp_path, m
         assert list(model["rate_trials"]) == list(plan.RATES)
         assert model["validation_loss"] == finals[model["recipe"]["rate"]] == min(finals.values())
     tables = write_report(json.loads(json.dumps(results)), tmp_path)
-    assert all(name in tables for name in (*plan.COMPARED, "wiener", "ar", *plan.ABLATIONS))
-    assert len(list(tmp_path.glob("*.png"))) == 3
+    assert all(
+        name in tables for name in (*plan.COMPARED, "wiener", "ar", "doppler", *plan.ABLATIONS)
+    )
+    assert len(list(tmp_path.glob("*.png"))) == 4
 
     for stage in ("train", "evaluate", "simulate_to_file"):
         monkeypatch.delattr(runs, stage)

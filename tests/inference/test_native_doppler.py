@@ -102,6 +102,14 @@ def test_snapshots_before_a_loss_still_help(predict, mark):
     assert nmse(predict(history), future) < since_the_last_loss
 
 
+@pytest.mark.parametrize("rows", [[0, 14, 15], [3, 7, 11, 15], [*range(1, 16, 2)]])
+def test_a_slow_user_with_few_snapshots_beats_holding(predict, rows):
+    whole, future = user(16, 48, count=20, doppler=0.001)
+    history = torch.zeros_like(whole)
+    history[:, rows] = noisy(whole)[:, rows]
+    assert nmse(predict(history), future) < nmse(history[:, -1:].expand_as(future), future)
+
+
 def test_losses_at_the_ends_only_shorten_the_history(predict):
     history = noisy(user()[0])
     short = predict(history[:, 3:-2], [3, 4.5])
@@ -134,7 +142,7 @@ def test_null_subcarriers_stay_zero_and_spare_the_others(predict):
     assert nmse(result[..., live], future[..., live]) < 1.2 * nmse(narrow, future[..., live])
 
 
-@pytest.mark.parametrize(("doppler", "snr_db"), [(0.03, 30), (0.1, 5), (0.1, 20), (3, 20)])
+@pytest.mark.parametrize(("doppler", "snr_db"), [(0.003, 30), (0.1, 5), (0.1, 20), (3, 20)])
 def test_the_expected_error_is_within_3_db(forecast, doppler, snr_db):
     history, future = user(16, 48, count=1000 if doppler > 1 else 100, doppler=doppler)
     channel, error = forecast(noisy(history, snr_db))

@@ -5,7 +5,7 @@ from channelkan_fast.core.checkpoint import read
 from channelkan_fast.core.doppler_config import DopplerConfig
 from channelkan_fast.core.errors import InputError
 from channelkan_fast.models.doppler import DopplerKAN
-from channelkan_fast.reference.doppler_filters import RIDGE, DopplerAxis, fill_gaps
+from channelkan_fast.reference.doppler_filters import RIDGE, DopplerAxis, gap_filter
 from channelkan_fast.reference.doppler_grid import strongest
 from tests.support.doppler_channels import distance, noisy, user
 
@@ -50,7 +50,8 @@ def test_the_adaptive_periodogram_matches_its_definition():
 def test_only_the_gaps_between_snapshots_are_filled():
     whole, present = user(count=20)[0][None], torch.ones(1, 16, dtype=bool)
     present[0, [0, 4, 5, 9, 15]] = False
-    filled = fill_gaps(whole * present[..., None], present)
+    heard = whole * present[..., None]
+    filled = gap_filter(heard, present) @ heard
     assert distance(filled[:, :, 1:-1], whole[:, :, 1:-1]) < 0.01
     assert not filled[:, :, [0, -1]].any()
 

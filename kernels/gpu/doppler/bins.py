@@ -91,12 +91,15 @@ def fill_gaps(own: Pointer, L: tl.constexpr) -> None:
         product(z + L.solved + rows, 1, whitener + rows, 1, L.STEPS, 1, -1),
     )
     tl.debug_barrier()
-    write(
-        z + L.fill_filter + square,
-        product(z + L.half_solved + rows, 1, whitener + step, L.STEPS, L.STEPS),
+    present = tl.load(own + L.present + step)
+    is_gap = tl.load(own + L.spanned + step) > present
+    real, imag = product(z + L.half_solved + rows, 1, whitener + step, L.STEPS, L.STEPS)
+    fills, keeps = (
+        is_gap[:, None] & (present > 0)[None, :],
+        tl.where(lag == 0, present[:, None], 0.0),
     )
+    write(z + L.fill_filter + square, (tl.where(fills, real, keeps), tl.where(fills, imag, 0.0)))
     tl.debug_barrier()
-    is_gap = tl.load(own + L.spanned + step) > tl.load(own + L.present + step)
     for first in range(0, L.A * L.K, 64):
         column = first + tl.arange(0, 64)
         series = z + L.channel + tl.minimum(column, L.A * L.K - 1)
@@ -135,3 +138,16 @@ def store_bins(own: Pointer, first: Scalar, length: Scalar, L: tl.constexpr) -> 
     analysis = conjugate(unit_root(step[:, None] * turns[None, :], FINEST_TURN))
     store_waves(words(own) + L.analysis, analysis, L)
     store_waves(words(own) + L.windowed, scaled(analysis, window[:, None]), L)
+
+
+@triton.jit
+def store_noise_shape(own: Pointer, has_gaps: Scalar, L: tl.constexpr) -> None:
+    """The periodogram of white noise, which the filling of gaps colours."""
+    z, step, bin_ = words(own), tl.arange(0, L.STEPS), tl.arange(0, L.BINS)
+    shape = tl.full((L.BINS,), 1.0, tl.float32)
+    if has_gaps:
+        responses = product(
+            z + L.fill_filter + step, L.STEPS, z + L.windowed + bin_, L.BINS, L.STEPS
+        )
+        shape = tl.sum(power(responses), 0)
+    tl.store(own + L.noise_shape + bin_, shape)

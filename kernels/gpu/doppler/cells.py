@@ -89,6 +89,7 @@ def trust_kernel(
         at, live = floors + (user * floor_count + index) * (L.BINS + 1), index < floor_count
         floor += tl.sum(tl.load(at[:, None] + bin_[None, :], live[:, None], 0.0), 0)
         weight += tl.sum(tl.load(at + L.BINS, live, 0.0))
+    floor /= tl.load(own + L.noise_shape + bin_)
     noise = tl.min(tl.where(bin_ < L.F, floor, float("inf"))) / (weight + TINY) + TINY
     tl.store(own + L.noise, noise, tl.program_id(1) == 0)
 

@@ -84,7 +84,7 @@ def layout_for(
         layout.KEPT,
         each("measured sharp spectrum resolved misfit shape", cells * wide)
         | each("tap_power rest_power freedom", taps)
-        | {"spanned": steps, "offset": wide, "trust": cells}
+        | {"spanned": steps, "offset": wide, "noise_shape": wide, "trust": cells}
         | {"strength": taps * beams, "rest_measured": taps * wide},
         each("windowed waves half_solved solved", steps * wide)
         | each("time_covariance fill_whitener fill_filter", steps * steps)

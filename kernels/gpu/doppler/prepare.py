@@ -12,7 +12,7 @@ from ..launch import await_inputs, subroutine
 from ..numerics import inverse_power_of_two
 from .alignment import STAGES, align
 from .beams import store_beams
-from .bins import fill_gaps, store_bins, store_time_covariance
+from .bins import fill_gaps, store_bins, store_noise_shape, store_time_covariance
 
 _PEAK = tl.constexpr(256.0)  # of the stored channel, well inside fp16's range
 
@@ -115,6 +115,7 @@ def _store_bins_and_beams(own: Pointer, L: tl.constexpr) -> None:
         if is_filled == 0:
             fill_gaps(own, L)
     store_bins(own, first, length, L)
+    store_noise_shape(own, count < length, L)
     store_beams(own, first, (last - first + 1) * L.K, 1, L.R, L.SWEEPS, L)
 
 
