@@ -10,6 +10,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from . import soundings
 from .doppler_filters import power, turn
@@ -20,7 +21,7 @@ CELLS = 64
 OWN, NEAR, OVERALL = 0.29, 0.7, 0.01  # a cell's spectrum is this mix of its own and its pools'
 RIDGE = 2e-6  # times max(T, 16), on a unit-power covariance's diagonal, so that fp32 can invert it
 
-# What marks a user as impaired. A clean user's jitter is near 2, and its drift under 1.
+# What marks a user as suspect. A clean user's jitter is near 2, and its drift under 1.
 JITTER, DRIFT = 3.8, 3.5
 SHORT_JITTER = 40.0  # a few snapshots fit a spectrum so loosely that their ends look too loud
 TIMING_SHARE, PHASE_SHARE, SURPRISE = 0.17, 0.25, 0.05
@@ -29,6 +30,11 @@ GAIN_JUMP = 0.5  # nepers between two soundings that a fade is unlikely to expla
 
 ROUNDS, MOMENTUM, DAMPING, LONGEST_STEP = 10, 0.6, 1e-4, 0.5
 PRIOR, PRIOR_FLOOR = 4.0, 0.04  # the floor keeps the prior within fp32's reach of the curvature
+# By how much the surprise must fall. An unpredictable channel gains more by chance alone.
+WORTHWHILE, BY_CHANCE, HARMLESS = 1.2, 20.0, 0.9
+WORTHWHILE_WITH_GAPS = 0.8  # they blur the spectra, and so the surprise
+# In taps a period. Fading mimics less of it in a user whose changes are mostly of timing.
+LEAST_DRIFT, LEAST_RETIMED_DRIFT = 0.012, 0.004
 TINY = 1e-20
 
 
@@ -39,11 +45,20 @@ def align(history: Tensor, present: Tensor) -> Tensor:
     """
     with torch.no_grad():
         beams = in_beams(history, present)
-        impaired, offsets = diagnose(beams, present)
-        if not impaired.any():
+        suspect, retimed, before, offsets = diagnose(beams, present)
+        if not suspect.any():
             return history
-        offsets = refine(beams, present, offsets)
+        offsets, after = refine(beams, present, offsets)
         offsets = offsets - (offsets * soundings.last(present)[:, None]).sum(-1, keepdim=True)
+        # A few paths' fading can fail the tests too, but then the offsets achieve little.
+        span, bar = soundings.span(present), WORTHWHILE + (BY_CHANCE * after).clamp(max=1)
+        helps = before > after * bar.where((span == present).all(1), WORTHWHILE_WITH_GAPS)
+        # A drift is easy to predict, and only leaves the frame. The delays alone undo it.
+        travel = (offsets[:, 2] * (span & (span.cumsum(1) == 1))).sum(1).abs()
+        least = torch.where(retimed, LEAST_RETIMED_DRIFT, LEAST_DRIFT) * (span.sum(1) - 1)
+        drifts = (travel > least) & (before > HARMLESS * after)
+        offsets[:, :2] *= helps[:, None, None]
+        impaired = suspect & (helps | drifts)
     return torch.where(impaired[:, None, None, None], corrected(history, offsets), history)
 
 
@@ -101,8 +116,8 @@ class Cells:
 class Spectra:
     """Each cell's Doppler spectrum, and the inverse of its covariance over the present rows."""
 
-    def __init__(self, cells: Cells, present: Tensor) -> None:
-        steps, series = present.shape[1], cells.series
+    def __init__(self, cells: Cells, series: Tensor, present: Tensor) -> None:
+        steps, self.count = present.shape[1], present.sum(1, keepdim=True)
         self.cells, self.pairs = cells, present[:, None, :, None] & present[:, None, None]
         time = torch.arange(steps, device=series.device)
         bins = 16 * math.ceil(max(steps, 16) / 4)
@@ -124,6 +139,12 @@ class Spectra:
 
     def whitened(self, series: Tensor) -> Tensor:
         return (self.inverse @ series[..., None])[..., 0]
+
+    def surprise(self) -> Tensor:
+        """`[B]`: the mean power of a sounding's error when all the others predict it."""
+        weight = (self.cells.share * self.cells.power)[..., 0]
+        trace = self.inverse.diagonal(dim1=2, dim2=3).real.sum(-1)
+        return (weight * self.count / (trace + TINY)).sum(1) / (weight.sum(1) + TINY)
 
     def fit(self, series: Tensor) -> None:
         """A step up the likelihood: S times |a' R^-1 x|^2 / a' R^-1 a, for each bin's wave a."""
@@ -152,16 +173,13 @@ def slopes(
     return relative, torch.stack([gain, phase, delay], 1)
 
 
-def diagnose(beams: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-    """Which users `[B]` are impaired, and the offsets to start from."""
+def diagnose(beams: Tensor, present: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Whether each user is suspect, and retimed; its surprise; and the offsets to start from."""
     previous, gap = neighbours(present)
     count = present.sum(1)
-    delay, retimed = coarse_delays(beams, previous, gap)
-    zero = torch.zeros_like(delay)
-    channel = corrected(beams, torch.stack([zero, zero, delay], 1))
-    cells = Cells(channel, present)
-    spectra = Spectra(cells, present)
-    gradient, curvature = slopes(channel, cells.series, spectra, present)
+    cells = Cells(beams, present)
+    spectra = Spectra(cells, cells.series, present)
+    gradient, curvature = slopes(beams, cells.series, spectra, present)
 
     # Two score tests: of each sounding on its own, and of a steady drift in timing.
     diagonal = curvature.diagonal(dim1=2, dim2=3)
@@ -169,21 +187,22 @@ def diagnose(beams: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
     jitter = (gradient.square() / (diagonal + 1e-3)).sum(
         (1, 2)
     ) / freedom - SHORT_JITTER / freedom**2
-    time = centred(torch.arange(present.shape[1]).to(delay) + zero, present) * present
+    time = centred(torch.arange(present.shape[1]).to(gradient), present) * present
     stiffness = (time[:, None] @ curvature[:, 2] @ time[..., None])[:, 0, 0]
     drift = (gradient[:, 2] * time).sum(1).square() / (stiffness + 1e-3)
 
     # Random phases can pass for a wide spectrum. A smooth fade is told apart by being predictable.
+    delay, retimed = coarse_delays(beams, previous, gap)
+    if retimed.any():
+        cells = Cells(corrected(beams, functional.pad(delay[:, None], (0, 0, 2, 0))), present)
     phase, rephased = coarse_phases(cells, previous, gap)
-    weight = (cells.share * cells.power)[..., 0]
-    trace = spectra.inverse.diagonal(dim1=2, dim2=3).real.sum(-1)
-    surprise = (weight * count[:, None] / (trace + TINY)).sum(1) / (weight.sum(1) + TINY)
-    impaired = retimed | (rephased & (surprise > SURPRISE)) | (jitter > JITTER) | (drift > DRIFT)
+    surprise = spectra.surprise()
+    suspect = retimed | (rephased & (surprise > SURPRISE)) | (jitter > JITTER) | (drift > DRIFT)
 
     level = (power(beams).mean((1, 3)) + TINY).log() / 2
     jump = level - level.gather(1, previous)
     gain = centred(-(jump * (jump.abs() > GAIN_JUMP)).cumsum(1), present)
-    return impaired & (count > 1), torch.stack([gain, phase, delay], 1)
+    return suspect & (count > 1), retimed, surprise, torch.stack([gain, phase, delay], 1)
 
 
 def centred(values: Tensor, present: Tensor) -> Tensor:
@@ -246,10 +265,10 @@ def coarse_phases(cells: Cells, previous: Tensor, gap: Tensor) -> tuple[Tensor, 
     return -(turns.angle() * (gap > 0)).cumsum(1) * pays[:, None], pays
 
 
-def refine(beams: Tensor, present: Tensor, offsets: Tensor) -> Tensor:
-    """Fits the spectra and the offsets in turn, with momentum."""
+def refine(beams: Tensor, present: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    """Fits the spectra and the offsets in turn, with momentum. Returns the surprise left too."""
     cells = Cells(corrected(beams, offsets), present)
-    spectra = Spectra(cells, present)
+    spectra = Spectra(cells, cells.series, present)
     identity = torch.eye(present.shape[1], dtype=offsets.dtype, device=offsets.device)
     changes = identity.diff(dim=0)
     changes = changes - changes.mean(0)  # a steady rate costs nothing
@@ -272,4 +291,4 @@ def refine(beams: Tensor, present: Tensor, offsets: Tensor) -> Tensor:
         step = torch.linalg.solve_ex(curvature, gradient).result
         found = offsets - step.clamp(-LONGEST_STEP, LONGEST_STEP)
         offsets, last = found + (MOMENTUM * (found - last) if done >= 2 else 0), found
-    return last
+    return last, Spectra(cells, cells.of(corrected(beams, last)), present).surprise()

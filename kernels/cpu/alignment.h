@@ -97,21 +97,21 @@ class Alignment {
   Alignment(const AlignmentPlan& plan, const Soundings& soundings, int threads)
       : beams_(plan, soundings, threads) {}
 
-  // Whether the user is impaired. If so, leaves the offsets to start from.
+  // Whether the user is suspect. If so, leaves the offsets to start from.
   bool diagnose() {
     beams_.measure_taps(powers_.data());
     const CoarseDelays delays(beams_, powers_.data());
-    if (delays.pay()) {
+    const AlignmentCells cells(beams_, powers_.data());
+    const CellSpectra spectra(cells);
+    surprise_ = spectra.surprise();
+    is_retimed_ = delays.pay();
+    if (is_retimed_) {
       accumulate(kDelay, [&](Index i) { return delays.step(i); });
       correct_and_measure();
+      start_phases(AlignmentCells(beams_, powers_.data()));
+    } else if (!(start_phases(cells) && surprise_ > kSurprise) && passes_tests(spectra)) {
+      return false;
     }
-    const AlignmentCells cells(beams_, powers_.data());
-    const CoarsePhases phases(cells);
-    if (!delays.pay()) {
-      const CellSpectra spectra(cells);
-      if (!(phases.pay() && spectra.surprise() > kSurprise) && passes_tests(spectra)) return false;
-    }
-    if (phases.pay()) accumulate(kPhase, [&](Index i) { return phases.step(i); });
     accumulate(kGain, [&](Index i) {
       const auto level = [&](Index j) { return std::log(delays.energies[j] + 1e-20f) / 2; };
       const float jump = level(i) - level(i - 1);
@@ -123,8 +123,8 @@ class Alignment {
     return true;
   }
 
-  // Fits the spectra and the offsets in turn, with momentum.
-  void refine() {
+  // Fits the spectra and the offsets in turn, with momentum. Returns whether they are worth using.
+  bool refine() {
     correct_and_measure();
     const AlignmentCells cells(beams_, powers_.data());
     CellSpectra spectra(cells);
@@ -147,6 +147,9 @@ class Alignment {
         offsets_[t] = found;
       }
     }
+    beams_.correct(offsets_);
+    cells.update();
+    return keep_what_helps(CellSpectra(cells).surprise());
   }
 
   // Writes complex [A, T, K], in the frame of the last sounding. Lost ones are copied.
@@ -173,6 +176,9 @@ class Alignment {
   static constexpr Index kMostSteps = Soundings::kMostSteps;
   static constexpr float kJitter = 3.8f, kShortJitter = 40, kDrift = 3.5f;
   static constexpr float kSurprise = 0.05f, kGainJump = 0.5f;
+  static constexpr float kWorthwhile = 1.2f, kWorthwhileWithGaps = 0.8f, kByChance = 20,
+                         kHarmless = 0.9f;
+  static constexpr float kLeastDrift = 0.012f, kLeastRetimedDrift = 0.004f;
   static constexpr int kRounds = 10;
   static constexpr float kLongestStep = 0.5f;
   static constexpr float kMomentum = 0.6f, kDamping = 1e-4f, kPrior = 4, kPriorFloor = 0.04f;
@@ -194,6 +200,23 @@ class Alignment {
   void accumulate(int kind, const Step& step) {
     for (Index t = at(0) + 1, i = 1; t < steps_; ++t)
       offsets_[t][kind] = offsets_[t - 1][kind] + (is_present(t) ? step(i++) : 0);
+  }
+
+  bool start_phases(const AlignmentCells& cells) {
+    const CoarsePhases phases(cells);
+    if (phases.pay()) accumulate(kPhase, [&](Index i) { return phases.step(i); });
+    return phases.pay();
+  }
+
+  // All the offsets, the delays alone, or none.
+  bool keep_what_helps(float surprise) {
+    const float bar = kWorthwhile + std::min(kByChance * surprise, 1.f);
+    if (surprise_ > surprise * (count_ == soundings_.span() ? bar : kWorthwhileWithGaps))
+      return true;
+    for (Index t = 0; t < steps_; ++t) offsets_[t][kGain] = offsets_[t][kPhase] = 0;
+    const Vec travel = offsets_[soundings_.last()] - offsets_[soundings_.first()];
+    const float least = (is_retimed_ ? kLeastRetimedDrift : kLeastDrift) * (soundings_.span() - 1);
+    return std::abs(travel[kDelay]) > least && surprise_ > kHarmless * surprise;
   }
 
   // Two score tests: of each sounding on its own, and of a steady drift in timing.
@@ -264,6 +287,8 @@ class Alignment {
   const Scratch<Vec> matrix_{steps_ * steps_};
   const View<Vec> curvature_ = matrix_.rows(steps_);
   Vec offsets_[kMostSteps] = {}, gradient_[kMostSteps];
+  float surprise_;  // before any correction
+  bool is_retimed_;
 };
 
 // Writes complex [A, T, K] to `aligned`, or returns false for a user who needs no alignment.
@@ -276,8 +301,7 @@ inline bool align_user(const Soundings& soundings, float* aligned, int threads) 
       plan->shape.subcarriers != shape.subcarriers)
     plan.emplace(shape);
   Alignment alignment(*plan, soundings, threads);
-  if (!alignment.diagnose()) return false;
-  alignment.refine();
+  if (!alignment.diagnose() || !alignment.refine()) return false;
   alignment.apply(aligned);
   return true;
 }

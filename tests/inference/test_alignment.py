@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from channelkan_fast import Config, DopplerKAN, InputError, Predictor, align
 from channelkan_fast.evaluation.precoding import aligned_nmse
+from channelkan_fast.reference import alignment, soundings
 from tests.cli.running import imported_by
 from tests.support.doppler_channels import distance, impaired, noisy, user
 
@@ -63,6 +64,16 @@ def test_clean_users_come_back_as_they_were(users, steps):
     for each in (history, history.to(torch.complex128) / 3, history.clone().requires_grad_()):
         assert torch.equal(align(each), each)
     assert np.array_equal(align(history.numpy()), history)
+
+
+def test_the_fading_of_a_few_paths_is_seldom_taken_for_an_impairment():
+    torch.manual_seed(0)
+    users = noisy(torch.stack([user(1, 3, count=6, seed=n)[0] for n in range(60)]), 40)
+    present = soundings.present(users)
+    suspects = users[alignment.diagnose(alignment.in_beams(users, present), present)[0]]
+    assert len(suspects) >= 5
+    for aligned in (align(suspects), alignment.align(suspects, present[: len(suspects)])):
+        assert (aligned != suspects).flatten(1).any(1).sum() <= len(suspects) // 3
 
 
 @pytest.mark.parametrize("with_gradient", [False, True])
