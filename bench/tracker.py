@@ -1,11 +1,12 @@
 """`python -m bench.tracker`: a cell's users come, go, sound and are scheduled, slot by slot."""
 
-import resource
+import mmap
 import sys
 import time
 from array import array
 from collections import defaultdict
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -88,8 +89,8 @@ def _nmse(estimate: Any, true: np.ndarray) -> float:
     return float(np.linalg.norm(estimate - true) / np.linalg.norm(true)) ** 2
 
 
-def _peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+def _resident_megabytes() -> float:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6
 
 
 @click.command(context_settings={"show_default": True})
@@ -111,13 +112,14 @@ def main(
 ) -> None:
     """Time a Tracker's calls over a simulated run, as fast as they will go."""
     slots, slot_seconds = max(2, round(1e3 * seconds / slot_ms)), slot_ms / 1e3
-    cell, halfway = Cell(users, (ports, subcarriers), slots_apart * slot_seconds), 0.0
+    cell = Cell(users, (ports, subcarriers), slots_apart * slot_seconds)
+    memory = [_resident_megabytes()]
     for slot in range(slots):
         for index in range(slot % slots_apart, users, slots_apart):
             cell.sound(index, slot * slot_seconds)
         cell.schedule(scheduled, (slot + 1) * slot_seconds, check=slot % CHECK_EVERY == 0)
-        if slot == slots // 2:
-            halfway = _peak_megabytes()
+        if slot + 1 in (slots // 2, slots):
+            memory.append(_resident_megabytes())
     ours, stale = np.mean(cell.errors, 0)
     if not ours < stale:
         sys.exit(f"the tracker's NMSE is {ours:.3g}, and the last sounding's {stale:.3g}")
@@ -130,7 +132,8 @@ def main(
     print(
         f"\n{spent:.1f} s for {seconds:g} simulated. NMSE {ours:.3g}, against {stale:.3g} if stale."
     )
-    print(f"Peak memory: {halfway:.0f} MB halfway, {_peak_megabytes():.0f} MB at the end.")
+    start, halfway, end = memory
+    print(f"Memory grew by {halfway - start:.0f} MB to halfway, and {end - start:.0f} to the end.")
 
 
 if __name__ == "__main__":
