@@ -1,4 +1,4 @@
-# mypy: disable-error-code="assignment, misc"
+# mypy: disable-error-code="assignment"
 """Takes each sounding's own gain, phase and timing out of the channel, in place, if it must.
 
 It runs in stages, each of which leaves some links for an inverse DFT. See `timing.py` for those.
@@ -16,7 +16,7 @@ from . import probes
 from .beams import store_beams
 from .bins import even_waves, store_waves
 from .layout import ROWS
-from .offsets import diagnose, refine
+from .offsets import diagnose, judge, refine, run_score_tests
 from .timing import coarse_delays, link_at, store_lag_products, store_profiles
 
 STAGES = tl.constexpr(6)
@@ -54,13 +54,10 @@ def _ramp(k: Tile, L: tl.constexpr) -> Tile:
 
 
 @triton.jit
-def _correction(offsets: Pointer, origin: "Scalar | None", k: Tile, L: tl.constexpr) -> Complex:
-    """`[STEPS, len(k)]`, in the frame of the snapshot `origin` if there is one."""
-    parts = ()
-    for kind in tl.static_range(3):
-        part = tl.load(offsets + kind * L.STEPS + tl.arange(0, L.STEPS)[:, None])
-        parts += (part if origin is None else part - tl.load(offsets + kind * L.STEPS + origin),)
-    return scaled(turn(parts[1] * RADIAN + parts[2] * _ramp(k, L)), tl.exp(parts[0]))
+def _correction(own: Pointer, k: Tile, L: tl.constexpr) -> Complex:
+    at = own + L.offsets + tl.arange(0, L.STEPS)[:, None]
+    gain, phase, delay = tl.load(at), tl.load(at + L.STEPS), tl.load(at + 2 * L.STEPS)
+    return scaled(turn(phase * RADIAN + delay * _ramp(k, L)), tl.exp(gain))
 
 
 @subroutine
@@ -70,7 +67,7 @@ def _store_corrected(slope: Scalar, own: Pointer, L: tl.constexpr) -> None:
     tl.debug_barrier()
     for first in range(0, L.K, 64):
         k = first + tl.arange(0, 64)[None, :]
-        correction = _correction(own + L.offsets, None, k, L)
+        correction = _correction(own, k, L)
         for beam in tl.range(L.FEW, num_stages=1):
             x = read(words(own) + L.in_beams + (beam * L.STEPS + step) * L.K + k, k < L.K)
             x, at = times(x, correction), link_at(words(own) + L.to_transform, beam, step, k, L)
@@ -83,9 +80,9 @@ def _store_corrected(slope: Scalar, own: Pointer, L: tl.constexpr) -> None:
 def _correct_channel(own: Pointer, L: tl.constexpr) -> None:
     step = tl.arange(0, L.STEPS)[:, None]
     present = tl.load(own + L.present + step) > 0
-    for first in range(0, L.K, 64):
+    for first in range(0, tl.where(judge(own, L), L.K, 0), 64):
         k = first + tl.arange(0, 64)[None, :]
-        correction = _correction(own + L.found, tl.max(tl.where(present, step, 0)), k, L)
+        correction = _correction(own, k, L)
         for antenna in tl.range(L.A, num_stages=1):
             at = words(own) + L.channel + (step * L.A + antenna) * L.K + k
             write(at, times(read(at, k < L.K), correction), present & (k < L.K))
@@ -105,20 +102,19 @@ def _transform(start: Scalar, end: Scalar, table: Pointer, own: Pointer, L: tl.c
 
 
 @triton.jit
-def _probe(rounds: Scalar, steps: Scalar, own: Pointer, desk: Pointer, L: tl.constexpr) -> None:
-    """One round diagnoses, and more refine the offsets."""
+def _probe(passes: Scalar, steps: Scalar, own: Pointer, desk: Pointer, L: tl.constexpr) -> None:
+    """Chooses cells. Two passes fit their spectra; with more, rounds of refinement come between."""
     probes.choose(own, L)
-    for done in tl.range(-1, rounds, num_stages=1, disable_licm=True):
-        if done != 0:
+    for done in tl.range(passes, num_stages=1, disable_licm=True):
+        if done != 1 and done != _ROUNDS + 2:
             _store_corrected(1.0, own, L)
             probes.store_series(own, L)
-        probes.fit_spectra(done < 0, steps, own, desk, L)
-        if done >= 0:
+        is_start = done == 0 or done == _ROUNDS + 1
+        probes.fit_spectra(is_start, steps, own, desk, L)
+        if not is_start:
             probes.store_slopes(own, L)
-            if rounds == 1:
-                diagnose(own, L)
-            else:
-                refine(done >= 2, steps, own, L)
+            if done < passes - 1:
+                refine(done > 2, done == _ROUNDS, steps, own, L)
 
 
 @triton.jit
@@ -143,17 +139,24 @@ def align(
         profiles = z + L.transformed + (L.FEW + 2) * L.STEPS * L.D
         store_lag_products(profiles, 1, L.D, L.FEW + 3, True, own, L)
         start, end = start + L.FEW + 3, end + L.FEW + 5
-    elif stage == 3:
-        delays, is_retimed = coarse_delays(own, L)
-        tl.store(own + L.offsets + 2 * L.STEPS + step, delays)
-        tl.store(own + L.is_retimed, is_retimed.to(tl.float32))
-        tl.store(own + L.is_impaired, 1.0)  # until the next stage knows
-        end += tl.where(is_retimed, L.FEW, 0)
-    elif tl.load(own + L.is_impaired) > 0:
-        _probe(tl.where(stage == 4, 1, _ROUNDS), steps, own, desk, L)
+    else:
+        passes = tl.full((), 2, tl.int32)
         if stage == 4:
-            end += tl.where(tl.load(own + L.is_impaired) > 0, L.FEW, 0)
-        else:
+            passes = tl.load(own + L.is_retimed).to(tl.int32)
+        elif stage == 5:
+            passes = tl.load(own + L.is_suspect).to(tl.int32) * (_ROUNDS + 3)
+        if passes > 0:
+            _probe(passes, steps, own, desk, L)
+        if stage == 3:
+            run_score_tests(own, L)
+            delays, is_retimed = coarse_delays(own, L)
+            tl.store(own + L.offsets + 2 * L.STEPS + step, delays)
+            tl.store(own + L.is_retimed, is_retimed.to(tl.float32))
+            end += tl.where(is_retimed, L.FEW, 0)
+        elif stage == 4:
+            diagnose(own, L)
+            end += tl.load(own + L.is_suspect).to(tl.int32) * L.FEW
+        elif passes > 0:
             _correct_channel(own, L)
     if start < tl.minimum(end, 1):
         _store_corrected(0.0, own, L)

@@ -92,7 +92,7 @@ def layout_for(
     )
     alignment_end = layout.place(  # it is over before the model begins
         layout.KEPT,
-        each("is_retimed is_impaired probe_count", 1)
+        each("is_retimed is_suspect first_surprise probe_count", 1)
         | each("probe_index probe_share probe_power probe_trace", probed)
         | each("offsets found gradient", 3 * steps)
         | each("raw_spectra probe_spectra", probed * wide)

@@ -28,6 +28,9 @@ from .timing import neighbours
 _JITTER, _SHORT_JITTER, _DRIFT = tl.constexpr(3.8), tl.constexpr(40.0), tl.constexpr(3.5)
 _PHASE_SHARE, _SURPRISE, _GAIN_JUMP = tl.constexpr(0.25), tl.constexpr(0.05), tl.constexpr(0.5)
 _MOMENTUM, _DAMPING, _LONGEST_STEP = tl.constexpr(0.6), tl.constexpr(1e-4), tl.constexpr(0.5)
+_WORTHWHILE, _WORTHWHILE_WITH_GAPS = tl.constexpr(1.2), tl.constexpr(0.8)
+_BY_CHANCE, _HARMLESS = tl.constexpr(20.0), tl.constexpr(0.9)
+_LEAST_DRIFT, _LEAST_RETIMED_DRIFT = tl.constexpr(0.012), tl.constexpr(0.004)
 _PRIOR, _PRIOR_FLOOR = tl.constexpr(4.0), tl.constexpr(0.04)
 
 
@@ -76,10 +79,19 @@ def _coarse_phases(own: Pointer, L: tl.constexpr) -> tuple[Tile, Scalar]:
     return tl.where(pays, -tl.cumsum(phase(turns), 0) / RADIAN, 0.0), pays
 
 
+@triton.jit
+def _surprise(own: Pointer, L: tl.constexpr) -> Scalar:
+    """The mean power of a sounding's error when all the others predict it."""
+    probe = tl.arange(0, PROBED)
+    weight = tl.load(own + L.probe_share + probe) * tl.load(own + L.probe_power + probe)
+    trace = tl.load(own + L.probe_trace + probe, probe < probe_count(own, L), 1.0)
+    return tl.sum(weight * tl.load(own + L.count) / (trace + TINY)) / (tl.sum(weight) + TINY)
+
+
 @subroutine
-def diagnose(own: Pointer, L: tl.constexpr) -> None:
-    """Stores whether the user is impaired, and the gains and phases to start from."""
-    step, probe, count = tl.arange(0, L.STEPS), tl.arange(0, PROBED), tl.load(own + L.count)
+def run_score_tests(own: Pointer, L: tl.constexpr) -> None:
+    """Of each sounding on its own, and of a steady drift in timing."""
+    step, count = tl.arange(0, L.STEPS), tl.load(own + L.count)
     present = tl.load(own + L.present + step) > 0
     time = tl.where(present, _centred(step.to(tl.float32), present), 0.0)
     jitter, drift = -1 / ((count - 1) * (count - 1)) * _SHORT_JITTER, 0.0
@@ -88,14 +100,18 @@ def diagnose(own: Pointer, L: tl.constexpr) -> None:
         jitter += tl.sum(gradient * gradient / (_diagonal(curvature) + 1e-3)) / (count - 1)
         pull = tl.sum(gradient * time)  # the delay's comes last
         drift = pull * pull / (tl.sum(time[:, None] * curvature * time[None, :]) + 1e-3)
+    tl.store(own + L.is_suspect, ((jitter > _JITTER) | (drift > _DRIFT)).to(tl.float32))
+    tl.store(own + L.first_surprise, _surprise(own, L))
 
+
+@subroutine
+def diagnose(own: Pointer, L: tl.constexpr) -> None:
+    """Stores whether the user is suspect, and the gains and phases to start from."""
+    step = tl.arange(0, L.STEPS)
+    present = tl.load(own + L.present + step) > 0
     phases, is_rephased = _coarse_phases(own, L)
-    weight = tl.load(own + L.probe_share + probe) * tl.load(own + L.probe_power + probe)
-    trace = tl.load(own + L.probe_trace + probe, probe < probe_count(own, L), 1.0)
-    surprise = tl.sum(weight * count / (trace + TINY)) / (tl.sum(weight) + TINY)
-    is_impaired = (tl.load(own + L.is_retimed) > 0) | (is_rephased & (surprise > _SURPRISE))
-    is_impaired = is_impaired | (jitter > _JITTER) | (drift > _DRIFT)
-    tl.store(own + L.is_impaired, is_impaired.to(tl.float32))
+    is_rephased = is_rephased & (tl.load(own + L.first_surprise) > _SURPRISE)
+    tl.store(own + L.is_suspect, 1.0, is_rephased | (tl.load(own + L.is_retimed) > 0))
 
     before = tl.load(own + L.energy + neighbours(own, L)[0])
     jump = tl.log((tl.load(own + L.energy + step) + TINY) / (before + TINY)) / 2
@@ -121,7 +137,9 @@ def _solved(matrix: Tile, side: Tile) -> Tile:
 
 
 @subroutine
-def refine(is_settled: Scalar, steps: Scalar, own: Pointer, L: tl.constexpr) -> None:
+def refine(
+    is_settled: Scalar, is_last: Scalar, steps: Scalar, own: Pointer, L: tl.constexpr
+) -> None:
     """A Gauss-Newton step to `found`. Once `is_settled`, it has a prior and momentum."""
     step, oldest = tl.arange(0, L.STEPS), L.STEPS - steps
     present, i, j = tl.load(own + L.present + step) > 0, step[:, None], step[None, :]
@@ -146,5 +164,30 @@ def refine(is_settled: Scalar, steps: Scalar, own: Pointer, L: tl.constexpr) -> 
         found = offsets - tl.clamp(_solved(curvature, gradient), -_LONGEST_STEP, _LONGEST_STEP)
         tl.debug_barrier()
         tl.store(at + L.found, found)
-        tl.store(at + L.offsets, tl.where(is_settled, found + (found - last) * _MOMENTUM, found))
+        ahead = tl.where(is_settled, found + (found - last) * _MOMENTUM, found)
+        tl.store(at + L.offsets, tl.where(is_last, found, ahead))
     tl.debug_barrier()
+
+
+@triton.jit
+def judge(own: Pointer, L: tl.constexpr) -> Scalar:
+    """Leaves the offsets that pay, in the last sounding's frame. Returns whether any do."""
+    step, found = tl.arange(0, L.STEPS), own + L.found
+    present = tl.load(own + L.present + step) > 0
+    first, last = tl.min(tl.where(present, step, L.STEPS)), tl.max(tl.where(present, step, 0))
+    before, after = tl.load(own + L.first_surprise), _surprise(own, L)
+    bar = tl.minimum(after * _BY_CHANCE, 1.0) + _WORTHWHILE
+    helps = before > after * tl.where(
+        tl.load(own + L.count) > last - first, bar, _WORTHWHILE_WITH_GAPS
+    )
+    travel = tl.abs(tl.load(found + 2 * L.STEPS + first) - tl.load(found + 2 * L.STEPS + last))
+    least = tl.where(tl.load(own + L.is_retimed) > 0, _LEAST_RETIMED_DRIFT, _LEAST_DRIFT)
+    drifts = (travel > least * (last - first)) & (before > after * _HARMLESS)
+    for kind in tl.static_range(3):
+        offsets = tl.load(found + kind * L.STEPS + step) - tl.load(found + kind * L.STEPS + last)
+        tl.store(
+            own + L.offsets + kind * L.STEPS + step,
+            offsets if kind == 2 else tl.where(helps, offsets, 0.0),
+        )
+    tl.debug_barrier()
+    return helps | drifts
