@@ -118,21 +118,24 @@ def check(groups: int, out: Path) -> None:
     sys.exit(bool(failures))
 
 
-def microseconds(call: Callable[[np.ndarray], Any], users: np.ndarray) -> str:
-    best = [min(timeit.repeat(partial(call, user), number=1, repeat=7)) for user in users]
-    return f"{1e6 * np.mean(best):.0f}"
+def seconds(call: Callable[[np.ndarray], Any], users: np.ndarray) -> list[float]:
+    return [min(timeit.repeat(partial(call, user), number=1, repeat=2)) for user in users]
 
 
 @app.command()
 @click.option("--users", default=48)
 def time(users: int) -> None:
-    """Microseconds for each user, at the best of 7 runs."""
+    """Microseconds for each user, at the best of 16 runs."""
     model, rows = Predictor(), []
     for name in ("omni", "8 ports", "8 ports, 12 subcarriers", "1 port", "3 km/h, 273 x 360 kHz"):
         scenario, snr_db = CELLS[name]
         clean, _ = noisy_users(scenario, snr_db, users)
-        times = [microseconds(align, clean), microseconds(model, clean)]
-        rows.append([name, *times, microseconds(model, impaired(clean, scenario, "all"))])
+        heard = impaired(clean, scenario, "all")
+        # In turns, so that a slow spell of the machine can't fall on one column.
+        runs = [
+            [seconds(align, clean), seconds(model, clean), seconds(model, heard)] for _ in range(8)
+        ]
+        rows.append([name, *(f"{1e6 * each:.0f}" for each in np.min(runs, 0).mean(1))])
     print_table("Microseconds", ["cell", "align, clean", "predict, clean", "predict, all"], rows)
 
 
