@@ -82,7 +82,7 @@ struct ScratchStack {
 
   [[gnu::noinline]] float* push(Index size) {
     const Index lines = (size / 16 + 1) * 16;
-    if (size < kArena / 8 && used + lines <= kArena)
+    if (size < kArena / 16 && used + lines <= kArena)
       return arena.data() + std::exchange(used, used + lines);
     if (!kArena) buffers.resize(depth);
     if (depth == buffers.size()) buffers.emplace_back();
