@@ -47,16 +47,15 @@ def beside_channelkan(ports: int, subcarriers: int) -> Runs:
     }
 
 
-def beside_torch() -> Runs:
-    """Inductor leaves complex operators to torch's own kernels, and fuses the networks."""
+def beside_torch(compiled: bool) -> Runs:
+    """Inductor takes minutes on the reference, and leaves its complex operators to torch."""
     histories, ours = torch.from_numpy(users(32, 48)), ck.Predictor()
     model = ck.DopplerKAN.load("doppler").requires_grad_(False)
-    peers: dict[str, Any] = {"eager": model, "torch.compile": torch.compile(model, dynamic=False)}
-    for name, peer in peers.items():
-        expected = peer(histories[0])
-        if (ours(histories[0]) - expected).norm() > 1e-3 * expected.norm():
-            raise AssertionError(f"the kernels differ from the reference in {name}")
-    return {name: rotating(run, histories) for name, run in {"doppler": ours, **peers}.items()}
+    peer = torch.compile(model, dynamic=False) if compiled else model
+    expected = peer(histories[0])
+    if (ours(histories[0]) - expected).norm() > 1e-3 * expected.norm():
+        raise AssertionError("the kernels differ from the reference")
+    return {"doppler": rotating(ours, histories), "the reference": rotating(peer, histories)}
 
 
 def scaling() -> Runs:
@@ -73,7 +72,8 @@ CONTESTS: dict[str, Callable[[], Runs]] = {
     "32x48": lambda: beside_channelkan(32, 48),
     "64x273": lambda: beside_channelkan(64, 273),
     "scaling": scaling,
-    "torch": beside_torch,
+    "eager": lambda: beside_torch(compiled=False),
+    "compiled": lambda: beside_torch(compiled=True),
 }
 
 

@@ -124,7 +124,7 @@ def draw_calibration(expected: Tensor, found: Tensor, path: Path) -> float:
         cells = axes.hexbin(*levels, gridsize=70, bins="log", extent=(*ends, *ends), cmap="Blues")
         for margin in (-3, 3):
             axes.plot(ends, ends + margin, color="black", linestyle=":", linewidth=1)
-        figure.colorbar(cells, label="Users")
+        figure.colorbar(cells, label="Users", format="{x:g}")
     return float((abs(levels[0] - levels[1]) <= 3).mean())
 
 

@@ -85,6 +85,7 @@ def _draw_costs(results: list[Result], milliseconds: Record, path: Path) -> None
             place = milliseconds[result.model], decibels(result.mean.nmse)
             axes.plot(*place, plots.MARKERS[i % len(plots.MARKERS)], label=result.model)
         axes.set(xscale="log", xlabel="ms for one user of 32 ports", ylabel="NMSE (dB)")
+        axes.xaxis.set_major_formatter("{x:g}")
         axes.set_title(results[0].condition)
         plots.add_legend(figure)
 
