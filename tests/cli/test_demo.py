@@ -8,7 +8,7 @@ pytest.importorskip("sionna")
 
 def test_the_demo_ends_with_a_table_and_a_plot(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    result = run("demo", "--users", 60, "--steps", 60)
+    result = run("demo", "--users", 60, "--steps", 120)
     assert result.code == 0, result.err
     rows = {row[0]: row[1:] for row in map(str.split, result.out.splitlines()) if row}
     nmse = {name: float(rows[name][0]) for name in ("demo", "uma-array", "ar", "hold")}

@@ -123,5 +123,7 @@ def test_a_doppler_model_trains_on_any_shape_and_takes_the_horizon(tmp_path, out
     data = saved(tmp_path, history=7, horizon=3, subcarriers=5)
     new = trained(out, data, "--preset", "doppler", "--set", "beams=2", "--optimiser", "soap")
     assert (new.config, new.other_band) == (DopplerConfig(horizon=3, beams=2), False)
-    assert trained(out, data, "--init", "doppler").config == DopplerConfig(horizon=3)
+    # In noise that it never saw, the shipped model has something to learn.
+    tuned = trained(out, data, "--init", "doppler", "--snr", "-10")
+    assert tuned.config == DopplerConfig(horizon=3)
     assert "--preset doppler" in refusal("train", data, "--baseline", "doppler", "--out", out)
