@@ -105,7 +105,7 @@ def _histories(config: ck.Config, users: int, antennas: int, device: str) -> lis
     return [checked, *_channels(config, users, antennas, config.history, device)[1:]]
 
 
-def _rotating(function: Callable[[Any], Any], inputs: list[Any]) -> Run:
+def rotating(function: Callable[[Any], Any], inputs: list[Any]) -> Run:
     return lambda call: function(inputs[call % INPUTS])
 
 
@@ -132,13 +132,13 @@ def inference(
     )
     histories = _histories(config, users, antennas, setting.device)
     predictor = ck.Predictor(model, setting.device, setting.precision)
-    runs = {OURS: _rotating(predictor, histories)}
+    runs = {OURS: rotating(predictor, histories)}
     if setting.device == "cpu":
-        runs[f"{OURS}, NumPy"] = _rotating(predictor, [history.numpy() for history in histories])
+        runs[f"{OURS}, NumPy"] = rotating(predictor, [history.numpy() for history in histories])
     pairs = [torch.view_as_real(history) for history in histories]
     where = (setting.peers, setting.device, setting.precision)
     for name, peer in peers.inference_peers(theirs, users, antennas, *where).items():
-        runs[name] = _rotating(peer, pairs)
+        runs[name] = rotating(peer, pairs)
 
     def error(name: str) -> float:
         return _prediction_error(
@@ -268,7 +268,7 @@ def _op(
     forwards: dict[str, Callable[[], Any]] = {}
     for name, form in forms.items():
         own: list[Tensor] = [torch.nn.Parameter(w.clone(), backward) for w in form.arrange(weight)]
-        runs[name] = _rotating(functools.partial(results, form.function, own, grad), inputs)
+        runs[name] = rotating(functools.partial(results, form.function, own, grad), inputs)
         if backward:
             forwards[name] = functools.partial(form.function, inputs[0], *own)
     exact = results(oracle, [weight.double().requires_grad_()], grad.double(), inputs[0].double())

@@ -10,13 +10,13 @@ from torch import Tensor
 import channelkan_fast as ck
 from channelkan_fast.checks.verification import DOPPLER_TOLERANCE, relative_error, soundings
 
-from ..cases import OURS, Contest, Setting
+from ..cases import INPUTS, OURS, Contest, Setting, rotating
 from .device_time import REPEATS, microseconds, replayed
 from .jobs import Turn
 
 
 def _expected(history: Tensor) -> Tensor:
-    return ck.Predictor(backend="reference")(history.cpu().cdouble())
+    return ck.Predictor(backend="reference")(history.to("cpu", torch.complex128))
 
 
 def inference(users: int, antennas: int, subcarriers: int, setting: Setting) -> Contest:
@@ -28,7 +28,7 @@ def inference(users: int, antennas: int, subcarriers: int, setting: Setting) -> 
     peers = {"eager": model, "torch.compile": compiled}
     predictors = {name: peers[name] for name in setting.peers}
     predictors[OURS] = ck.Predictor(device=setting.device, backend="triton")
-    runs = {name: lambda call, run=run: run(history) for name, run in predictors.items()}
+    runs = {name: rotating(run, [history] * INPUTS) for name, run in predictors.items()}
     return Contest(
         runs, lambda name: relative_error(runs[name](0)[-1], expected), DOPPLER_TOLERANCE
     )
