@@ -12,17 +12,17 @@ PYTEST := $(if $(TRITON),PYTHONPATH=$(CURDIR)/build/triton) \
 # The installs compile no bytecode, and without it every import of torch takes 6 s more.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-triton test-every-chip other-triton lint sanitize package-check cross-compile bench gpu-check
+.PHONY: demo test test-quick test-triton test-compile other-triton lint sanitize package-check cross-compile bench gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/channelkan demo
 
 test: $(VENV)/installed-dev $(if $(TRITON),other-triton)
 	$(PYTEST) $(SELECTION)
-	TRITON_INTERPRET=0 $(PYTEST) -m "compile and not every_chip"
+	TRITON_INTERPRET=0 $(PYTEST) -m "compile and not exhaustive"
 
-# `make test` compiles every case for Hopper, and for one other chip. This takes all five.
-test-every-chip: $(VENV)/installed-dev
+# Every model and ablation, on five chips. Run it on both Tritons after changing a kernel.
+test-compile: $(VENV)/installed-dev $(if $(TRITON),other-triton)
 	TRITON_INTERPRET=0 $(PYTEST) -m compile
 
 # Leaves out what is interpreted, emulated or simulated, and what waits for a tracer, a new process

@@ -1,4 +1,8 @@
-"""The real launches, compiled for each GPU generation. The interpreter can't show any of this."""
+"""The real launches, compiled for each GPU generation. The interpreter can't show any of this.
+
+All of it takes a quarter of an hour. CI leaves out what is marked `exhaustive`: it compiles for
+Hopper on Triton 3.6, whose assembler has failed there, and for the other chips on the newest.
+"""
 
 import re
 from importlib.metadata import version
@@ -16,9 +20,10 @@ offline = pytest.importorskip("tests.gpu.offline")
 pytestmark = pytest.mark.compile
 
 OTHER_CHIPS = sorted(offline.SHARED_KIB.keys() - {90})
+OLD_TRITON = version("triton") == "3.6.0"
 PRESETS = ["array", "paper"]
-ABLATIONS = [{part: False} for part in ("multi_scale", "cnn_kan", "dual_domain", "kan")]
-ABLATIONS.append({"cnn_per_step": True})
+MISCOMPILED = [{"multi_scale": False}, {"cnn_per_step": True}]  # by ptxas 12.8
+ABLATIONS = [*MISCOMPILED, {"cnn_kan": False}, {"dual_domain": False}, {"kan": False}]
 WITHOUT_PRODUCTS = re.compile(r"_kan|_sum|_pack|_row_norms|_hartley")
 # Their products are too small to gain from the tensor cores.
 SMALL_PRODUCTS = re.compile(r"measure|trust|sharpen|cell_filters|instants")
@@ -35,14 +40,17 @@ def _triton_takes_cpu_tensors(monkeypatch):
     monkeypatch.setenv("TRITON_DISABLE_LINE_INFO", "1")  # a fifth of the time to compile
 
 
-def on_chips(*cases):
-    """Each case on Hopper, and on the other chips in turn. `-m every_chip` selects the rest."""
+def exhaustive_unless(routine):
+    return () if routine else pytest.mark.exhaustive
+
+
+def on_chips(*cases, in_turn=False):
+    """Each case on every chip. With `in_turn`, CI gives each case to one chip besides Hopper."""
     for turn, case in enumerate(cases):
-        yield pytest.param(90, *case)
+        yield pytest.param(90, *case, marks=exhaustive_unless(OLD_TRITON))
         for index, chip in enumerate(OTHER_CHIPS):
-            # Triton 3.6 serves the H100 alone.
-            taken = index == turn % len(OTHER_CHIPS) and version("triton") != "3.6.0"
-            yield pytest.param(chip, *case, marks=() if taken else pytest.mark.every_chip)
+            routine = in_turn and index == turn and not OLD_TRITON
+            yield pytest.param(chip, *case, marks=exhaustive_unless(routine))
 
 
 def compiled(chip, run, may_spill=False):
@@ -90,7 +98,7 @@ def forward_and_backward(*calls):
 
 
 @pytest.mark.parametrize(
-    ("chip", "preset", "precision"), [*on_chips(*product(PRESETS, ["fp32", "bf16"]))]
+    ("chip", "preset", "precision"), [*on_chips(*product(PRESETS, ["fp32", "bf16"]), in_turn=True)]
 )
 def test_inference(chip, preset, precision):
     assert "_network_kernel" in compiled(chip, lambda: predict(Config.preset(preset), precision))
@@ -104,22 +112,27 @@ def test_training(chip, preset):
     assert {"_branch_kernel", "_branch_backward_kernel"} <= set(names)
 
 
-@pytest.mark.parametrize(
-    "chip", [90, *(pytest.param(chip, marks=pytest.mark.every_chip) for chip in OTHER_CHIPS)]
-)
+@pytest.mark.parametrize("chip", [*on_chips(())])
 def test_doppler(chip):
     history = torch.zeros(32, 16, 48, dtype=torch.complex64)
     assert "finish_kernel" in compiled(chip, lambda: Predictor(backend="triton")(history))
 
 
-@pytest.mark.every_chip
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("shape", [(256, 64, 3), (1, 20, 1), (2, 1, 513)], ids=str)
 def test_doppler_at_its_limits_fits_the_least_shared_memory(shape):
     history = torch.zeros(shape, dtype=torch.complex64)
     assert compiled(89, lambda: Predictor(backend="triton")(history), may_spill=True)
 
 
-@pytest.mark.parametrize("change", ABLATIONS, ids=str)
+@pytest.mark.parametrize(
+    "change",
+    [
+        pytest.param(each, marks=exhaustive_unless(OLD_TRITON and each in MISCOMPILED))
+        for each in ABLATIONS
+    ],
+    ids=str,
+)
 @pytest.mark.parametrize("preset", PRESETS)
 def test_ablations_on_hopper(preset, change):
     model = random_model(Config.preset(preset, **change), "triton")
@@ -152,6 +165,7 @@ def test_single_ops(chip):
     assert len(set(compiled(chip, lambda: forward_and_backward(*calls)))) == 10
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision_ops(dtype):
     calls = [kan_call(64, (32, 48), dtype=dtype), linear_call((64,), 64, 64, dtype=dtype)]
@@ -159,6 +173,7 @@ def test_half_precision_ops(dtype):
     assert compiled(90, lambda: forward_and_backward(*calls))
 
 
+@pytest.mark.exhaustive
 def test_sizes_of_one():
     """Triton turns an argument of 1 into a constant, which has none of a tensor's methods."""
     ones = Config(2, 1, 1, keep=(1,), channels=(), degree=1)
@@ -175,6 +190,7 @@ def test_sizes_of_one():
     assert compiled(90, run, may_spill=True)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("chip", "run"),
     [
