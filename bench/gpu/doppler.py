@@ -25,7 +25,7 @@ def inference(users: int, antennas: int, subcarriers: int, setting: Setting) -> 
     history, expected = user.repeat(users, 1, 1, 1).to(setting.device), _expected(user)
     model = ck.DopplerKAN.load("doppler").to(setting.device).requires_grad_(False)
     compiled = torch.compile(copy.deepcopy(model), dynamic=False, mode="reduce-overhead")
-    peers = {"eager": model, "torch.compile": compiled}
+    peers: dict[str, Any] = {"eager": model, "torch.compile": compiled}
     predictors = {name: peers[name] for name in setting.peers}
     predictors[OURS] = ck.Predictor(device=setting.device, backend="triton")
     runs = {name: rotating(run, [history] * INPUTS) for name, run in predictors.items()}
