@@ -35,7 +35,8 @@ def test_the_full_plan_can_reach_its_processes_and_sweeps_every_kernel():
     assert {entry for entry, *_ in sweep.SWEEPS.values()} == set(TUNING)
 
 
-def test_a_run_of_tests_that_is_cut_off_keeps_its_outcomes(tmp_path):
+def test_a_run_of_tests_that_is_cut_off_keeps_its_outcomes(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # the inner run is no worker
     (tmp_path / "test_some.py").write_text(
         "import os, signal, pytest\n"
         "def test_passes(): pass\n"
