@@ -9,10 +9,10 @@ import torch
 
 from channelkan_fast import BackendError, Predictor, Tracker
 from channelkan_fast.ops.backends import TRITON_INTERPRETED
-from tests.gpu.test_launches import FIRST_USE, TorchWork
+from tests.gpu.test_launches import FIRST_USE, TorchWork, record_launches
 from tests.support.doppler_channels import distance, impaired, noisy, user
 
-triton = pytest.importorskip("triton")
+pytest.importorskip("triton")
 DEVICE = "cpu" if TRITON_INTERPRETED else "cuda"
 pytestmark = [pytest.mark.usefixtures("poisoned_outputs")]
 AHEAD = [1, -0.4]
@@ -68,13 +68,7 @@ def test_a_tracker_reuses_fits_of_any_length():
 
 @pytest.mark.parametrize("shape", [(1, 32, 16, 48), (64, 64, 16, 273)])
 def test_it_takes_eight_launches_and_no_torch_work(shape, monkeypatch):
-    launches = []
-    monkeypatch.setattr(f"{FIRST_USE}.needs_check", lambda device: False)
-    monkeypatch.setattr(
-        triton.runtime.KernelInterface,
-        "__getitem__",
-        lambda kernel, grid: lambda *args, **options: launches.append(kernel.__name__),
-    )
+    launches = record_launches(monkeypatch)
     monkeypatch.setattr(torch.utils.deterministic, "fill_uninitialized_memory", False)
     predictor = Predictor(device=DEVICE, backend="triton")
     history = torch.empty(shape, dtype=torch.complex64, device=DEVICE)

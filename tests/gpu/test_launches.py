@@ -39,6 +39,18 @@ class TorchWork(TorchDispatchMode):
         return op(*args, **(kwargs or {}))
 
 
+def record_launches(monkeypatch):
+    """A list that gains each kernel's name in place of running it."""
+    launches = []
+    monkeypatch.setattr(f"{FIRST_USE}.needs_check", lambda device: False)
+    monkeypatch.setattr(
+        triton.runtime.KernelInterface,
+        "__getitem__",
+        lambda kernel, grid: lambda *args, **options: launches.append(kernel.__name__),
+    )
+    return launches
+
+
 def predictor_for(model, precision="fp32"):
     return Predictor(model, DEVICE, precision, "triton")
 
@@ -52,13 +64,7 @@ def assert_matches_the_reference(call):
 @pytest.mark.parametrize("links", [32, 4096])
 @pytest.mark.parametrize("preset", ["array", "paper"])
 def test_a_preset_takes_four_launches_and_no_torch_work(preset, links, precision, monkeypatch):
-    launches = []
-    monkeypatch.setattr(f"{FIRST_USE}.needs_check", lambda device: False)
-    monkeypatch.setattr(
-        triton.runtime.KernelInterface,
-        "__getitem__",
-        lambda kernel, grid: lambda *args, **options: launches.append(kernel.__name__),
-    )
+    launches = record_launches(monkeypatch)
     predictor = predictor_for(ChannelKAN(Config.preset(preset)), precision)
     history = torch.zeros(links // 32, 32, 16, 48, dtype=torch.complex64, device=DEVICE)
     launches.clear()

@@ -11,6 +11,7 @@ import triton.language as tl
 from ..complex_tiles import minus, power, product, read, scaled, words, write
 from ..kinds import Pointer, Scalar, Tile
 from ..launch import await_inputs
+from .cells import own_and_desk
 from .layout import CELL_FLOOR, SILENCE
 
 _REST_FLOOR = tl.constexpr(1e-4)
@@ -80,7 +81,7 @@ def measure_kernel(workspace: Pointer, desks: Pointer, floors: Pointer, L: tl.co
     """A program takes a run of taps, and leaves its part of the noise's sums in `floors`."""
     await_inputs()
     user, part, parts = tl.program_id(0).to(tl.int64), tl.program_id(1), tl.num_programs(1)
-    own, desk = workspace + user * L.SIZE, desks + (user * parts + part) * L.DESK
+    own, desk = own_and_desk(workspace, L.SIZE, desks, L)
     if tl.load(own + L.is_still) > 0:
         return
     beam, bin_, length = tl.arange(0, L.BEAMS), tl.arange(0, L.BINS), tl.load(own + L.length)
